@@ -1,0 +1,1 @@
+"""Pydantic models of the recipe and the cluster config. Unknown keys are errors."""

@@ -1,0 +1,32 @@
+"""Mistakes that a user can mend. Any other exception is a bug, and keeps its traceback."""
+
+from enum import StrEnum
+
+
+class LiprayError(Exception):
+    """Bad input or settings. The message names the culprit and the remedy in a line or two."""
+
+
+class Reason(StrEnum):
+    """Why a video gave no crop."""
+
+    MISSING = "missing"
+    EMPTY = "empty"
+    UNREADABLE = "unreadable"
+    NO_VIDEO = "no_video"
+    NO_FACE = "no_face"
+    TOO_LARGE = "too_large"
+    TOO_LONG = "too_long"
+    DECODER_CRASH = "decoder_crash"
+
+
+class VideoError(LiprayError):
+    """A video that cannot be cropped, through a fault of its own."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(reason, message)  # both, so that it can be pickled between processes
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message

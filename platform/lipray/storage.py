@@ -1,0 +1,36 @@
+"""One kind of path for a directory and for S3, and writes that readers never see half done."""
+
+import os
+from pathlib import Path
+from uuid import uuid4
+
+from upath import UPath
+
+Location = str | os.PathLike[str] | UPath
+
+
+def locate(location: Location) -> UPath:
+    """An absolute path, which means the same in every process of a job."""
+    text = str(location)
+    if text.startswith("s3://"):
+        # Other processes write here too, so a cached listing would soon be wrong.
+        return UPath(text, use_listings_cache=False)
+    return UPath(Path(text).expanduser().absolute())
+
+
+def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
+    """Make a whole file appear in one step. Without `replace`, all writers but one get FileExistsError."""
+    if path.protocol == "s3":
+        path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
+        return
+    target = Path(path.path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid4().hex}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if replace else os.link)(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
