@@ -1,0 +1,1 @@
+"""Networks from crops to scores. Sequences are (batch, frames, channels) throughout."""
