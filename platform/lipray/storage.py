@@ -1,10 +1,14 @@
 """One kind of path for a directory and for S3, and writes that readers never see half done."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 from upath import UPath
+
+from lipray.errors import LiprayError
 
 Location = str | os.PathLike[str] | UPath
 
@@ -21,7 +25,12 @@ def locate(location: Location) -> UPath:
 def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
     """Make a whole file appear in one step. Without `replace`, all writers but one get FileExistsError."""
     if path.protocol == "s3":
-        path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
+        try:
+            path.fs.pipe_file(path.path, content, mode="overwrite" if replace else "create")
+        except OSError as error:  # s3fs calls S3's refusal an invalid argument
+            if not replace and path.exists():
+                raise FileExistsError(str(path)) from error
+            raise
         return
     target = Path(path.path)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -34,3 +43,16 @@ def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
         (os.replace if replace else os.link)(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Report a full disk, a refusal or an outage that outlasted s3fs's retries, without a traceback."""
+    from botocore.exceptions import BotoCoreError  # here, since a bare training machine lacks it
+
+    try:
+        yield
+    except (OSError, BotoCoreError) as error:
+        raise LiprayError(
+            f"the storage failed: {error}\nMend that and run the command again; finished work is kept."
+        ) from error

@@ -1,0 +1,1 @@
+"""The stored dataset: crop encoding, Arrow schema, commit and read."""

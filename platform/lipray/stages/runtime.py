@@ -1,0 +1,132 @@
+"""Starting or joining Ray.
+
+Ray has no public switch for much of what is turned off here, which is one reason why its version is pinned.
+"""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private.utils import get_num_cpus
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+CORES_LABEL = "lipray/cores"  # only an embedded node has it
+SPARE_CPUS = 6  # Train, Tune and Data each reserve logical CPUs, and wait for ever if none is left
+
+EMBEDDED_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this means loopback on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "GLOO_SOCKET_IFNAME": "lo0" if psutil.MACOS else "lo",
+}
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Join the cluster that RAY_ADDRESS names, as it does in a submitted job, or else run an embedded Ray."""
+    if ray.is_initialized():
+        yield
+        return
+    verbose = os.environ.get("LIPRAY_RAY_LOGS") == "1"
+    embedded = os.environ.get("RAY_ADDRESS", "") in ("", "local")
+    with ExitStack() as stack:
+        if not verbose:
+            stack.enter_context(_quiet())
+        stack.enter_context(_embedded(verbose) if embedded else _joined(verbose))
+        yield
+
+
+def is_embedded() -> bool:
+    return any(CORES_LABEL in node["Labels"] for node in ray.nodes())
+
+
+def real_cores() -> int:
+    """The cores that the cluster has now. An embedded Ray declares more logical CPUs than that."""
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    return sum(int(node["Labels"].get(CORES_LABEL, node["Resources"].get("CPU", 0))) for node in nodes)
+
+
+def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "Dataset":
+    """Stream shards from a directory or S3: one task and one block for each, started in this order."""
+    from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
+
+    return ray.data.read_datasource(ShardSource(paths, columns), override_num_blocks=max(len(paths), 1))
+
+
+@contextmanager
+def _joined(verbose: bool) -> Iterator[None]:
+    try:
+        ray.init(log_to_driver=verbose)
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(verbose: bool) -> Iterator[None]:
+    driver = psutil.Process()
+    cores = int(get_num_cpus(override_docker_cpu_warning=True)) or 1
+    if hasattr(driver, "cpu_affinity"):
+        cores = min(cores, len(driver.cpu_affinity() or ()))
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, EMBEDDED_ENVIRONMENT))
+        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # Under `uv run`, Ray would copy the working directory and build the workers a new environment.
+        stack.enter_context(patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        # Even with the dashboard and usage statistics off, the API server asks three clouds' metadata hosts
+        # where it is. Nothing on one machine needs it, or the autoscaler's monitor.
+        for unneeded in ["api_server", "monitor"] + ([] if verbose else ["log_monitor"]):
+            stack.enter_context(patch(f"ray._private.node.Node.start_{unneeded}"))
+        others = set(driver.children())
+        try:
+            ray.init(
+                address="local",
+                num_cpus=2 * cores + SPARE_CPUS,
+                labels={CORES_LABEL: str(cores)},
+                include_dashboard=False,
+                log_to_driver=verbose,
+                # Otherwise Ray starts a Python process for every logical CPU, needed or not.
+                _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
+            )
+        finally:
+            stack.callback(_stop, set(driver.children()) - others)
+        yield
+
+
+def _stop(daemons: set[psutil.Process]) -> None:
+    """Shut Ray down, and end what it would leave: busy workers, and daemons of an interrupted start."""
+    processes = list(daemons)
+    for daemon in daemons:
+        with suppress(psutil.NoSuchProcess):
+            processes += daemon.children(recursive=True)
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Keep Ray off the terminal. Its log files are still written."""
+    with (
+        # Data, Train and Tune set their loggers up whenever they are imported, all with this handler.
+        patch("ray._private.log.PlainRayHandler.emit", _ignore),
+        patch("ray._private.worker.print_to_stdstream", _ignore),
+        patch.object(logging.getLogger("ray.serve"), "handle", _ignore),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module=r"ray\.")
+        yield
+
+
+def _ignore(*args: object, **kwargs: object) -> None:
+    pass

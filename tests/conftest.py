@@ -1,0 +1,44 @@
+"""One Ray and one S3 server for all tests, each started when first needed."""
+
+import os
+from uuid import uuid4
+
+import pytest
+
+from support.s3 import BUCKET, free_ports, s3_environment, seaweedfs
+
+# Set before any test runs: Ray's workers inherit it whichever fixture starts first, and no test can reach AWS.
+(S3_PORT,) = free_ports(1)
+os.environ.update(s3_environment(S3_PORT))
+os.environ.pop("RAY_ADDRESS", None)
+
+
+@pytest.fixture(scope="session")
+def ray_cluster():
+    """The address of the shared Ray. While it runs, commands in subprocesses join it through RAY_ADDRESS."""
+    import ray
+
+    from lipray.stages.runtime import ray_session
+
+    with ray_session(), pytest.MonkeyPatch.context() as patch:
+        address = ray.get_runtime_context().gcs_address
+        patch.setenv("RAY_ADDRESS", address)
+        yield address
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with seaweedfs(tmp_path_factory.mktemp("seaweedfs"), S3_PORT):
+        yield
+
+
+@pytest.fixture
+def s3(s3_server):
+    """A fresh s3:// prefix."""
+    return f"s3://{BUCKET}/{uuid4().hex[:12]}"
+
+
+@pytest.fixture(params=["directory", "s3"])
+def storage(request, tmp_path):
+    """An empty location of each kind in turn."""
+    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path / "storage")

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from lipray.errors import LiprayError
+from lipray.shards.codec import decode_crop, encode_crop
+
+
+@given(arrays(np.uint8, array_shapes(min_dims=3, max_dims=3, max_side=9)))
+def test_any_pixels_come_back_exactly(pixels):
+    np.testing.assert_array_equal(decode_crop(encode_crop(pixels)), pixels, strict=True)
+
+
+def test_a_view_is_encoded_as_it_looks_and_left_alone():
+    whole = np.random.default_rng(0).integers(0, 256, (9, 20, 30), np.uint8)
+    view = whole[::2, ::-1].swapaxes(1, 2)
+    before = view.copy()
+    np.testing.assert_array_equal(decode_crop(encode_crop(view)), before)
+    np.testing.assert_array_equal(view, before)
+
+
+def test_wider_pixels_are_not_silently_cut_to_bytes():
+    with pytest.raises(TypeError):
+        encode_crop(np.full((2, 4, 4), 300))
+
+
+def test_an_unknown_encoding_is_refused_by_name():
+    with pytest.raises(LiprayError, match="LRC9"):
+        decode_crop(b"LRC9" + encode_crop(np.zeros((2, 4, 4), np.uint8))[4:])
