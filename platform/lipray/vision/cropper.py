@@ -1,0 +1,151 @@
+"""From whatever the caller has to the mouth crop that a model reads."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import cv2
+import numpy as np
+from upath import UPath
+
+from lipray.config.crop import CropConfig, FaceChoice, Limits
+from lipray.errors import LiprayError, VideoError
+from lipray.storage import locate
+from lipray.units import FPS
+from lipray.vision import ready
+from lipray.vision.face_models import FaceModels
+from lipray.vision.geometry import FACE_WIDTH
+from lipray.vision.networks import FaceFinder
+from lipray.vision.scene import Scene
+from lipray.vision.source import Source, Span, reading
+from lipray.vision.track import Reel, Track
+from lipray.vision.video import Video
+
+CROP_VERSION = 1
+"""Raised whenever the same video and settings come to give other pixels."""
+
+
+@dataclass(frozen=True)
+class Quality:
+    faces: int
+    """The most seen at once; 0 where the mouth came ready cropped."""
+    face_pixels: float
+    """The width of the face in the video; 0 where the mouth came ready cropped."""
+    tracked_share: float
+    """The share of frames that were not bridged."""
+    score: float
+    """From 0 to 1; lowered by gaps, a poor fit between key frames, and a face too small for detail."""
+
+
+@dataclass(frozen=True)
+class Crop:
+    pixels: np.ndarray
+    """uint8 (frames, size, size), at 25 fps."""
+    quality: Quality
+
+
+class Cropper:
+    """Uses one core, and carries nothing from one video to the next."""
+
+    def __init__(
+        self,
+        config: CropConfig,
+        models: FaceModels | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (frozen)
+    ) -> None:
+        """Without `models`, they are loaded when a face is first looked for."""
+        self.config = config
+        self.limits = limits
+        self._models = models
+        cv2.setNumThreads(1)
+
+    @cached_property
+    def _finder(self) -> FaceFinder:
+        return FaceFinder(self._models or FaceModels.load())
+
+    def crop(
+        self,
+        source: Source,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        cropped: bool = False,
+        max_seconds: float | None = None,
+        face: FaceChoice | None = None,
+    ) -> Crop:
+        """The mouth from `start` to `end` seconds. `cropped` and `face` override the config for this video.
+
+        A fault of the video raises VideoError; a fault of its storage raises what the storage raised.
+        """
+        face = self.config.face if face is None else face
+        if face not in ("speaking", "largest") and not (isinstance(face, int) and face > 0):
+            raise LiprayError(f"face must be speaking, largest or a number from 1 (leftmost), not {face!r}.")
+        file = locate(source) if isinstance(source, str | os.PathLike | UPath) else source
+        max_side = self.limits.max_frame_side
+        try:
+            span = Span.between(start, end, max_seconds or self.limits.max_video_seconds)
+            if isinstance(file, UPath) and file.is_dir():
+                return self._resized(ready.folder_frames(file, start, end, span.max_seconds, max_side))
+            with reading(file) as reader:
+                if ready.is_array(reader):
+                    return self._resized(ready.array_frames(reader, span, max_side))
+                video = Video(reader, max_side)
+                if cropped or self.config.mode == "mouth":
+                    return self._resized(picture.whole() for picture in video.pictures(span))
+                return self._tracked(video, span, face)
+        except VideoError as error:
+            name = source if isinstance(file, UPath) else "The video"
+            raise VideoError(error.reason, f"{name}: {error.message}") from None
+
+    def _resized(self, frames: Iterable[np.ndarray | None]) -> Crop:
+        """A missing frame repeats the one before it."""
+        reel, present = Reel(self.config.size), 0
+        for index, frame in enumerate(frames):
+            if frame is not None:
+                crop = ready.resize(frame, reel.size)
+                present += 1
+            reel.put(index, crop)
+        return Crop(reel.pixels(), Quality(0, 0.0, present / len(reel), present / len(reel)))
+
+    def _tracked(self, video: Video, span: Span, face: FaceChoice) -> Crop:
+        reel = Reel(self.config.size)
+        scene = Scene(self._finder, reel, round(self.config.max_gap_seconds * FPS), span.first)
+        for picture in video.pictures(span):
+            scene.add(picture)
+        track = scene.choose(face)
+        _film_the_rest(video, span, track, reel, scene.frames)
+        share = track.seen / scene.frames
+        detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
+        return Crop(reel.pixels(), Quality(scene.faces, track.face_pixels, share, share * track.match * detail))
+
+
+def _film_the_rest(video: Video, span: Span, track: Track, reel: Reel, frames: int) -> None:
+    """Decode again what could not be cropped in passing; keeping those frames instead could take gigabytes."""
+    gaps = [range(track.first), *track.gaps, range(track.last + 1, frames)] if track.filming else [range(frames)]
+    missing = {index for gap in gaps for index in gap}
+    if not missing:
+        return
+    again = replace(span, first=span.first + min(missing), stop=span.first + max(missing) + 1)
+    for index, picture in enumerate(video.pictures(again), min(missing)):
+        if index in missing:
+            pose = track.poses[min(max(index, track.first), track.last) - track.first]
+            reel.cut(index, reel.region(picture, pose), pose)
+
+
+@cache
+def _default_cropper(size: int) -> Cropper:
+    return Cropper(CropConfig(size=size))
+
+
+def mouth_crop(
+    source: Source,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    size: int = 96,
+    cropped: bool = False,
+    face: FaceChoice = "speaking",
+) -> np.ndarray:
+    """The mouth in a video: uint8 (frames, size, size), grey, at 25 fps. Raises VideoError if there is none."""
+    return _default_cropper(size).crop(source, start=start, end=end, cropped=cropped, face=face).pixels

@@ -1,0 +1,140 @@
+"""MediaPipe's face detectors and face mesh, run on LiteRT."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import ceil
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from lipray.vision.face_models import FAR_DETECTOR, MESH, NEAR_DETECTOR, FaceModels
+from lipray.vision.geometry import FACE_WIDTH, MEAN_FACE, RIGID_POINTS, Pose, fit
+from lipray.vision.picture import Picture
+
+# The longest side, in pixels, in which each detector still finds every face large enough to be read.
+NEAR_REACH = 400
+FAR_REACH = 1300
+DETECTED_POINTS = np.array([-26.7 - 63.2j, 26.8 - 63.8j, 0])  # the eyes and the mouth, in face coordinates
+MESH_SIDE = 240  # what the mesh was trained to see: half as much again as the face
+MESH_CENTRE = -32j
+UPPER_LIP = [82, 13, 312]  # the inner edges
+LOWER_LIP = [87, 14, 317]
+LIP_CORNERS = [61, 291]
+MOUTH_BELOW_UPPER_LIP = 2.0
+FITTED_POINTS = np.append(RIGID_POINTS, 0)
+
+
+class Face(NamedTuple):
+    pose: Pose
+    opening: float
+    """Between the lips, in face coordinates."""
+
+
+class Network:
+    def __init__(self, model: bytes, black: float) -> None:
+        """The model takes a square RGB picture with values from `black` to 1."""
+        from ai_edge_litert.interpreter import Interpreter  # 0.2 s, which ready crops need not pay
+
+        self._interpreter = Interpreter(model_content=model, num_threads=1)
+        self._interpreter.allocate_tensors()
+        (details,) = self._interpreter.get_input_details()
+        self._input = details["index"]
+        self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
+        self._black = black
+        self._lock = Lock()
+        self.side = int(details["shape"][1])
+
+    def __call__(self, picture: Picture, window: Pose) -> list[np.ndarray]:
+        rgb = picture.colour(window, self.side)[None].astype(np.float32)
+        rgb *= (1 - self._black) / 255
+        rgb += self._black
+        with self._lock:
+            self._interpreter.set_tensor(self._input, rgb)
+            self._interpreter.invoke()
+            return [self._interpreter.get_tensor(output) for output in self._outputs]
+
+
+class Detector:
+    def __init__(self, model: bytes, grids: dict[int, int]) -> None:
+        """`grids` gives the anchors per cell for each grid of so many cells a side."""
+        self._network = Network(model, black=-1)
+        anchors = []
+        for cells, repeats in grids.items():
+            centres = ((np.arange(cells) + 0.5) / cells - 0.5) * self._network.side
+            anchors.append(np.repeat(centres + 1j * centres[:, None], repeats))
+        self._anchors = np.concatenate(anchors)
+
+    def __call__(self, picture: Picture, square: Pose) -> list[Pose]:
+        """Rough poses, surest first, of the faces in the unit square about `square`'s origin."""
+        window = square.window(1 / self._network.side)
+        boxes, logits = self._network(picture, window)
+        hits = np.flatnonzero(logits > 0)
+        poses: list[Pose] = []
+        for hit in hits[np.argsort(-logits.ravel()[hits])]:
+            points = boxes[0, hit].view(np.complex64)[[2, 3, 5]] + self._anchors[hit]
+            pose = window.window(*fit(DETECTED_POINTS, points))
+            if not any(same_place(pose, other) for other in poses):
+                poses.append(pose)
+        return poses
+
+
+def same_place(one: Pose, other: Pose) -> bool:
+    return abs(one.origin - other.origin) < 0.4 * FACE_WIDTH * min(abs(one.scale), abs(other.scale))
+
+
+class FaceFinder:
+    def __init__(self, models: FaceModels) -> None:
+        self._near = Detector(models.files[NEAR_DETECTOR], {16: 2, 8: 6})
+        self._far = Detector(models.files[FAR_DETECTOR], {48: 1})
+        self._mesh = Network(models.files[MESH], black=0)
+
+    def searches(self, picture: Picture) -> Iterator[list[Pose]]:
+        """Rough poses from the usual search, then from ever less likely ones, for as long as they are asked for."""
+        pixels = max(picture.width, picture.height)
+        whole = Pose(pixels / picture.height, 0)
+        if pixels <= NEAR_REACH:
+            yield self._near(picture, whole)
+        poses = self._far(picture, whole)
+        while pixels > FAR_REACH:
+            pixels /= 2
+            poses += [pose for tile in _tiles(picture, pixels) for pose in self._far(picture, tile)]
+        yield poses
+        yield self._near(picture, whole.window(1.5))  # a face that fills the picture
+        if pixels > NEAR_REACH:
+            yield [pose for tile in _tiles(picture, pixels / 2) for pose in self._far(picture, tile)]
+
+    def measure(self, picture: Picture, guess: Pose) -> Face | None:
+        """The face at about `guess`, if there is one. The mesh is exact only once it is centred on the face."""
+        for _ in range(4):
+            window = guess.window(MESH_SIDE / self._mesh.side, MESH_CENTRE)
+            mesh, presence = self._mesh(picture, window)
+            if presence.item() < 0:
+                return None
+            xyz = mesh.reshape(-1, 3) - self._mesh.side / 2
+            face = _face((xyz[:, 0] + 1j * xyz[:, 1].astype(float)) * window.scale + window.origin)
+            if face.pose.distance(guess) < 5:
+                break
+            guess = face.pose
+        return face
+
+
+def _face(points: np.ndarray) -> Face:
+    """The mouth is placed by the upper lip: the lips' centre rides on the jaw, which key frames would alias."""
+    upper, lower = points[UPPER_LIP].mean(), points[LOWER_LIP].mean()
+    scale = fit(FITTED_POINTS, np.append(points[list(MEAN_FACE)], upper)).scale
+    sideways = ((points[LIP_CORNERS].mean() - upper) / scale).real / 2
+    mouth = upper + scale * complex(sideways, MOUTH_BELOW_UPPER_LIP)
+    return Face(Pose(scale, complex(mouth)), float(((lower - upper) / scale).imag))
+
+
+def _tiles(picture: Picture, pixels: float) -> list[Pose]:
+    """Squares of so many pixels a side that cover the picture, overlapping by at least an eighth."""
+
+    def centres(length: float) -> list[float]:
+        spare = max(length - pixels, 0)
+        count = ceil(spare / (pixels * 7 / 8)) + 1
+        return [float(centre) for centre in np.linspace(-spare / 2, spare / 2, count) / picture.height]
+
+    grid = product(centres(picture.width), centres(picture.height))
+    return [Pose(pixels / picture.height, complex(x, y)) for x, y in grid]

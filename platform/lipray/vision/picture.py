@@ -1,0 +1,113 @@
+"""Sampling a decoded frame where it lies: only the pixels asked for are ever turned, scaled or converted."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import ColorRange
+
+from lipray.vision.geometry import Pose
+
+PLANAR_FORMATS = frozenset(f"yuv{j}{chroma}p" for j in ("", "j") for chroma in (420, 422, 444))
+FULL_RANGE = np.clip(np.round((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
+MAX_STEP = 1.5  # source pixels per sample; beyond it, bilinear sampling aliases
+
+
+class Plane(NamedTuple):
+    """Pixels, in which the picture's point z lies at `direct` · z + `mirror` · conj(z) + `offset`."""
+
+    pixels: np.ndarray
+    direct: complex
+    mirror: complex
+    offset: complex
+    limited: bool
+    """Black is 16 and white 235."""
+
+    def around(self, window: Pose, radius: float) -> "Plane":
+        """The part within `radius` samples of the window's centre, shrunk until sampling cannot alias."""
+        pixels, direct, mirror, offset, limited = self
+        centre = direct * window.origin + mirror * window.origin.conjugate() + offset
+        step = (abs(direct) + abs(mirror)) * abs(window.scale)
+        reach = radius * step + 2
+        shrink = 1
+        while step > MAX_STEP * shrink and 4 * shrink <= min(pixels.shape):
+            shrink *= 2
+        rows = _span(centre.imag, reach, pixels.shape[0], shrink)
+        columns = _span(centre.real, reach, pixels.shape[1], shrink)
+        part = pixels[rows, columns]
+        for _ in range(shrink.bit_length() - 1):  # OpenCV halves many times faster than it does other ratios
+            part = cv2.resize(part, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+        offset -= complex(columns.start, rows.start) + (shrink - 1) * (0.5 + 0.5j)
+        part = part if shrink > 1 else part.copy()  # lets go of the whole frame
+        return Plane(part, direct / shrink, mirror / shrink, offset / shrink, limited)
+
+    def warp(self, window: Pose, width: int, height: int) -> np.ndarray:
+        """(height, width) samples about the window's centre, as stored."""
+        pixels, direct, mirror, offset, _ = self
+        corner = window.at(complex(1 - width, 1 - height) / 2)
+        corner = direct * corner + mirror * corner.conjugate() + offset
+        direct, mirror = direct * window.scale, mirror * window.scale.conjugate()
+        right, down = direct + mirror, 1j * (direct - mirror)
+        matrix = np.array([[right.real, down.real, corner.real], [right.imag, down.imag, corner.imag]])
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(pixels, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    def grey(self, window: Pose, width: int, height: int) -> np.ndarray:
+        """As `warp`, from 0 for black to 255 for white."""
+        samples = self.warp(window, width, height)
+        return cv2.LUT(samples, FULL_RANGE) if self.limited else samples
+
+
+def _span(centre: float, reach: float, size: int, multiple: int) -> slice:
+    """Never empty, and on a fixed grid, so that shrinking gives the same pixels wherever the face moves."""
+    blocks = size // multiple
+    first = min(max(int((centre - reach) // multiple), 0), blocks - 1)
+    last = min(max(int((centre + reach) // multiple), first), blocks - 1)
+    return slice(first * multiple, (last + 1) * multiple)
+
+
+@dataclass(frozen=True, slots=True)
+class Display:
+    """How stored pixels are shown: where one step right and one step down lead on the screen."""
+
+    right: complex
+    down: complex
+
+
+class Picture:
+    """One frame as a player would show it: `width` × `height` square pixels."""
+
+    def __init__(self, frame: VideoFrame, display: Display) -> None:
+        layout = frame.format.name
+        if layout not in PLANAR_FORMATS:
+            frame = frame.reformat(format="yuv444p", dst_color_range=ColorRange.JPEG, threads=1)
+            self._limited = False
+        else:
+            self._limited = frame.color_range != ColorRange.JPEG and "j" not in layout
+        self._planes = frame.planes
+        self._across, self._along = display.right * frame.width, display.down * frame.height
+        self.width = abs(self._across.real) + abs(self._along.real)
+        self.height = abs(self._across.imag) + abs(self._along.imag)
+        self.luma = self._plane(0)
+
+    def _plane(self, index: int) -> Plane:
+        plane = self._planes[index]
+        width, height = plane.width, plane.height
+        pixels = np.frombuffer(plane, np.uint8).reshape(height, -1)[:, :width]  # type: ignore[call-overload]
+        right, down = self._across / width, self._along / height
+        inverse = self.height / (2 * (right.conjugate() * down).imag)
+        direct = inverse * (right.conjugate() + 1j * down.conjugate())
+        mirror = -inverse * (right + 1j * down)
+        return Plane(pixels, direct, mirror, complex(width - 1, height - 1) / 2, self._limited and index == 0)
+
+    def colour(self, window: Pose, side: int) -> np.ndarray:
+        """(side, side, 3) RGB samples about the window's centre."""
+        planes = (self.luma, self._plane(2), self._plane(1))
+        samples = [plane.around(window, side * 0.71).grey(window, side, side) for plane in planes]
+        return cv2.cvtColor(cv2.merge(samples), cv2.COLOR_YCrCb2RGB)
+
+    def whole(self) -> np.ndarray:
+        """(height, width) grey."""
+        return self.luma.grey(Pose(1 / self.height, 0), max(round(self.width), 1), max(round(self.height), 1))

@@ -1,0 +1,117 @@
+"""All the faces in a clip, and the choice of one."""
+
+from lipray.config.crop import FaceChoice
+from lipray.errors import Reason, VideoError
+from lipray.units import FPS
+from lipray.vision.networks import FaceFinder, same_place
+from lipray.vision.picture import Picture
+from lipray.vision.track import KEY_INTERVAL, Reel, Track
+
+SEARCH_INTERVAL = 2 * FPS  # for newcomers
+LOST_SEARCH_INTERVAL = 4
+RIVAL_KEY_INTERVAL = 4  # with several faces, often enough to see whose lips move
+SPEAKING = 0.5  # the least lip motion that is not the mesh's noise
+
+
+class Scene:
+    def __init__(self, finder: FaceFinder, reel: Reel, max_gap: int, first_frame: int) -> None:
+        self._finder = finder
+        self._reel = reel
+        self._max_gap = max_gap
+        self._first_frame = first_frame
+        self._tracks: list[Track] = []
+        self._live: list[Track] = []
+        self.frames = 0
+        self.faces = 0
+        """The most seen at once."""
+
+    def add(self, picture: Picture) -> None:
+        index = self.frames
+        for track in self._live:
+            track.follow(index, picture, KEY_INTERVAL if len(self._live) == 1 else RIVAL_KEY_INTERVAL)
+        self.frames += 1
+        lost = [track for track in self._live if track.last < index]
+        if lost or not self._live:
+            last_chance = index - min((track.last for track in lost), default=-1) > self._max_gap
+            if last_chance or index % LOST_SEARCH_INTERVAL == 0:
+                self._search(index, picture)
+            self._reunite(index, picture, lost)
+            self._retire(index)
+        elif index % SEARCH_INTERVAL == FPS - 1:
+            self._search(index, picture)
+        self.faces = max(self.faces, sum(track.last == index for track in self._live))
+
+    def _search(self, index: int, picture: Picture) -> None:
+        visible = [track for track in self._live if track.last == index]
+        for guesses in self._finder.searches(picture):
+            for guess in sorted(guesses, key=lambda pose: -abs(pose.scale)):
+                if any(same_place(guess, track.pose) for track in visible):
+                    continue
+                face = self._finder.measure(picture, guess)
+                if face and not any(same_place(face.pose, track.pose) for track in visible):
+                    track = Track(self._finder, self._reel, index, picture, face)
+                    track.filming = not self._tracks  # the first and largest face is nearly always the one
+                    for tracks in (visible, self._live, self._tracks):
+                        tracks.append(track)
+            if visible:
+                return
+
+    def _reunite(self, index: int, picture: Picture, lost: list[Track]) -> None:
+        """A face that turned up after another was lost may be that one, and the newer track then goes."""
+        for track in lost:
+            for newcomer in [each for each in self._live if each.first > track.last and each.last == index]:
+                if track.resume(index, picture, newcomer.pose):
+                    break
+        for track in reversed(self._live):
+            older = self._live[: self._live.index(track)]
+            if any(o.last == track.last == index and same_place(o.pose, track.pose) for o in older):
+                self._live.remove(track)
+                self._tracks.remove(track)
+
+    def _retire(self, index: int) -> None:
+        self._live = [track for track in self._live if index - track.last <= self._max_gap]
+        if index >= self._max_gap and all(self._long_gap(track) for track in self._live):
+            raise self._refusal(max(self._tracks, key=lambda track: track.seen, default=None))
+
+    def _long_gap(self, track: Track) -> range | None:
+        ends = range(track.first), range(track.last + 1, self.frames)
+        return next((gap for gap in ends if len(gap) > self._max_gap), None)
+
+    def choose(self, choice: FaceChoice) -> Track:
+        if not self._tracks:
+            raise self._refusal(None)
+        if isinstance(choice, int):
+            track = self._nth_from_left(choice)
+        else:
+            pool = (self._speakers() if choice == "speaking" else []) or self._tracks
+            track = max(pool, key=lambda track: (not self._long_gap(track), track.face_pixels * track.seen))
+        if self._long_gap(track):
+            raise self._refusal(track)
+        track.flush()
+        return track
+
+    def _speakers(self) -> list[Track]:
+        talk = {track: track.lip_motion * track.seen for track in self._tracks if track.lip_motion > SPEAKING}
+        return [track for track in talk if talk[track] > max(talk.values()) / 3]
+
+    def _nth_from_left(self, number: int) -> Track:
+        at_start = [track for track in self._tracks if track.first <= self._max_gap]
+        if number > len(at_start):
+            message = f"there is no face {number}: the clip starts with {len(at_start)}; choose another."
+            raise VideoError(Reason.NO_FACE, message)
+        return sorted(at_start, key=lambda track: track.poses[0].origin.real)[number - 1]
+
+    def _refusal(self, track: Track | None) -> VideoError:
+        gap = (track and self._long_gap(track)) or range(self.frames)
+        start, stop = ((self._first_frame + frame) / FPS for frame in (gap.start, gap.stop))
+        if track is None:
+            return VideoError(
+                Reason.NO_FACE,
+                f"no face found from {start:g} to {stop:g} s. If one comes later, give a start; "
+                "if the video shows the mouth alone, set crop.mode to mouth (--cropped).",
+            )
+        return VideoError(
+            Reason.NO_FACE,
+            f"the face is hidden, absent or someone else's from {start:g} to {stop:g} s. "
+            "Give a start and an end that leave this out, or raise crop.max_gap_seconds.",
+        )
