@@ -1,0 +1,1 @@
+"""Training that knows nothing of Ray: Train, Tune and a bare GPU machine all run this code."""

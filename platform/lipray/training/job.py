@@ -1,0 +1,105 @@
+"""Everything that a training run depends on, settled once before any worker starts."""
+
+import hashlib
+import inspect
+from dataclasses import dataclass, field
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from lipray.config.model import ModelConfig, Task
+from lipray.config.train import TrainConfig
+from lipray.errors import LiprayError
+from lipray.evaluation.metrics import Metric, main_metric
+from lipray.models.labels import frames_needed, make_labels
+from lipray.models.network import Network
+from lipray.shards.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The trained model that a fine-tuning starts from."""
+
+    id: str
+    labels: tuple[str, ...]
+    weights: dict[str, Tensor] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    model: ModelConfig
+    train: TrainConfig
+    dataset: Dataset
+    parent: Parent | None
+    labels: tuple[str, ...]
+    metric: Metric
+    clips: int
+    """Training clips that are long enough for their text."""
+    too_short: int
+    frames: int
+
+    @classmethod
+    def plan(
+        cls, task: Task, model: ModelConfig, train: TrainConfig, dataset: Dataset, parent: Parent | None = None
+    ) -> "Job":
+        for split in ("train", "val"):
+            if not dataset.count(split):
+                raise LiprayError(
+                    f"the dataset has no {split} clips; add clips, or mark some as {split} in the manifest"
+                )
+            if model.boundaries and dataset.table(split, ["boundary_start"])["boundary_start"].null_count:
+                raise LiprayError(f"model.boundaries is on, but some {split} clips have no word boundary")
+        table = dataset.table("train", ["text", "frames"])
+        rows = zip(table["text"].to_pylist(), table["frames"].to_pylist(), strict=True)
+        texts = [text for text, frames in rows if frames >= frames_needed(task, text)]
+        if not texts:
+            raise LiprayError("every training clip has fewer frames than its text has characters")
+        # A fine-tuned sentence model keeps the letters that the new clips happen to lack.
+        inherited = parent.labels if parent and task == "sentence" and "" in parent.labels else ()
+        labels = make_labels(task, [*texts, *inherited])
+        if len(labels) < 2:
+            raise LiprayError(f"every training clip has the label {labels[0]!r}; a model needs two or more")
+        too_short, frames = len(table) - len(texts), pc.sum(table["frames"]).as_py()
+        metric = main_metric(task, set(texts))
+        return cls(task, model, train, dataset, parent, labels, metric, len(texts), too_short, frames)
+
+    @property
+    def batch_size(self) -> int:
+        return min(self.train.batch_size, self.clips)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.clips // self.batch_size
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.train.epochs
+
+    def fingerprint(self) -> str:
+        """Changes with the settings, the data and the code: whatever could change the trained weights."""
+        package = Path(__file__).parents[1]
+        sources = sorted([*package.glob("models/*.py"), *package.glob("training/*.py")])
+        if self.model.backend.is_custom:
+            sources.append(Path(inspect.getfile(resolve_name(self.model.backend.kind))))
+        train = self.train.model_dump_json(exclude={"checkpoint_minutes", "memory_gb", "init_from"})
+        parts = [self.task, self.model.model_dump_json(), train, self.dataset.id, self.parent and self.parent.id]
+        content = repr(parts).encode() + b"".join(source.read_bytes() for source in sources)
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def new_network(self) -> Network:
+        torch.manual_seed(self.train.seed)
+        network = Network(self.model, self.task, len(self.labels))
+        if self.parent:
+            weights = dict(self.parent.weights)
+            old_rows = {label: row for row, label in enumerate(self.parent.labels)}
+            for name, fresh in network.head.state_dict(prefix="head.").items():
+                for row, label in enumerate(self.labels):
+                    if label in old_rows:
+                        fresh[row] = weights[name][old_rows[label]]
+                weights[name] = fresh
+            network.load_state_dict(weights)
+        return network

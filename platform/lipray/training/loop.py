@@ -1,0 +1,138 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lipray.errors import LiprayError
+from lipray.training.augment import make_batch
+from lipray.training.feed import Feed, ReadShards, read_with_arrow
+from lipray.training.job import Job
+from lipray.training.learner import Learner, under
+from lipray.training.runs import Epoch, Progress, Run
+from lipray.training.team import Team
+from lipray.training.tensorboard import write_curves
+from lipray.training.validation import validate
+
+# Reading the loss makes the host wait for a GPU and the workers for each other, so it is done seldom.
+STEPS_BETWEEN_CHECKS = 20
+
+
+@dataclass(frozen=True)
+class Status:
+    step: int
+    loss: float
+    clips_per_second: float
+    last_epoch: Epoch | None
+
+
+def train(
+    job: Job,
+    run: Run,
+    device: torch.device,
+    read: ReadShards = read_with_arrow,
+    report: Callable[[Status], object] = lambda status: None,
+) -> None:
+    """Train to the end from the run's furthest checkpoint. Every worker calls this; the leader reports."""
+    trainer = Trainer(job, run, Team.current(device), read, report)
+    for epoch in range(len(trainer.progress.history), job.train.epochs):
+        trainer.train_epoch(epoch)
+        trainer.validate(epoch)
+    trainer.finish()
+
+
+class Meter:
+    """Running totals of one epoch."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.started = time.monotonic()
+        self.summed_loss = torch.zeros((), device=device)
+        self.clips = 0
+        self.waiting_seconds = 0.0
+        self.loss = self.clips_per_second = self.waiting_share = 0.0
+
+    def settle(self, team: Team) -> None:
+        self.loss = team.add_up(self.summed_loss.item())[0] / self.clips
+        seconds = time.monotonic() - self.started
+        self.clips_per_second, self.waiting_share = self.clips / seconds, self.waiting_seconds / seconds
+
+
+class Trainer:
+    def __init__(
+        self, job: Job, run: Run, team: Team, read: ReadShards, report: Callable[[Status], object]
+    ) -> None:
+        self.job, self.run, self.team, self.report = job, run, team, report
+        self.learner = Learner(job, team)
+        self.best: dict[str, Tensor] = {}
+        self.progress = Progress()
+        if checkpoint := team.ask_leader(run.furthest_checkpoint() if team.leads else None):
+            self.progress, tensors = checkpoint
+            self.learner.restore(tensors)
+            self.best = under("best.", tensors)
+        self.feed = Feed(job, read, team)
+        self.batches = self.feed.batches(self.progress.step)
+        self.meter = Meter(team.device)
+        self.saved_at = time.monotonic()
+
+    def train_epoch(self, epoch: int) -> None:
+        job, meter = self.job, Meter(self.team.device)
+        self.meter, end = meter, (epoch + 1) * job.steps_per_epoch
+        torch.manual_seed(hash((job.train.seed, self.progress.step, self.team.rank)))  # for dropout
+        for step in range(self.progress.step, end):
+            asked = time.monotonic()
+            examples = next(self.batches)
+            meter.waiting_seconds += time.monotonic() - asked
+            batch = make_batch(examples, job, self.team, step, self.learner.multiples)
+            meter.summed_loss += self.learner.update(batch, step, weight=self.feed.has_share)
+            meter.clips += job.batch_size
+            self.progress.step = step + 1
+            if self.progress.step == end or self.progress.step % STEPS_BETWEEN_CHECKS == 0:
+                self._check()
+            if self.progress.step < end:
+                self._save_if_due()
+
+    def validate(self, epoch: int) -> None:
+        val_error, val_loss = validate(self.learner.average, self.feed.validation(), self.job, self.team)
+        record = Epoch(
+            epoch=epoch + 1,
+            loss=self.meter.loss,
+            val_loss=val_loss,
+            val_error=val_error,
+            clips_per_second=self.meter.clips_per_second,
+            waiting_share=self.meter.waiting_share,
+        )
+        self.progress.history.append(record)
+        if self.progress.best is record:
+            self.best = {name: value.clone() for name, value in self.learner.average.state_dict().items()}
+        self._report()
+        self._save_if_due()
+
+    def finish(self) -> None:
+        if self.team.leads:
+            write_curves(self.run.own_folder, self.progress.history)
+            self.run.finish(self.progress, self.best)
+
+    def _check(self) -> None:
+        self.meter.settle(self.team)
+        if not self.meter.loss < float("inf"):
+            raise LiprayError(
+                f"the loss is {self.meter.loss} by step {self.progress.step}: training has diverged. "
+                f"Lower train.learning_rate ({self.job.train.learning_rate:g}), or set train.clip_norm"
+            )
+        self._report()
+
+    def _report(self) -> None:
+        if self.team.leads:
+            last = self.progress.history[-1] if self.progress.history else None
+            self.report(Status(self.progress.step, self.meter.loss, self.meter.clips_per_second, last))
+
+    def _save_if_due(self) -> None:
+        due = time.monotonic() - self.saved_at >= 60 * self.job.train.checkpoint_minutes
+        if due and self.team.leads and self.learner.is_finite():
+            self.saved_at = time.monotonic()
+            best = {f"best.{name}": value for name, value in self.best.items()}
+            self.run.save(self.progress, self.learner.state() | best)
+            write_curves(self.run.own_folder, self.progress.history)
