@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from functools import cache, partial
 
 from lipray.config.data import TextConfig
 
@@ -29,6 +31,11 @@ def normalise(text: str, config: TextConfig) -> str:
     if config.strip_punctuation:
         text = _NOT_A_LETTER.sub(_unless_silent, text)
     return " ".join(text.split())
+
+
+def normaliser(config: TextConfig) -> Callable[[str], str]:
+    """`normalise` with a memory, for a corpus that repeats its labels."""
+    return cache(partial(normalise, config=config))
 
 
 def _unless_silent(match: re.Match[str]) -> str:

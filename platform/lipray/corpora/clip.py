@@ -26,3 +26,5 @@ class Clip:
     """When the labelled word is spoken, in seconds from the clip's start."""
     cropped: bool = False
     """The frames show the mouth alone."""
+    recording: str = ""
+    """What the corpus cut this clip from, if it says. A recording is never divided between made splits."""

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 
@@ -31,12 +32,17 @@ public <sentence> = <subject> <verb> <object>;
 
 def draw_clip(path: str | os.PathLike[str], text: str, *, speaker: int = 0, seed: int = 0) -> None:
     """Write an H.264 video of a face that says the text. The seed sets its pace, light and movement."""
+    write_video(path, talking_face(text, speaker, np.random.default_rng([seed, speaker])))
+
+
+def write_video(path: str | os.PathLike[str], pictures: Iterable[np.ndarray]) -> None:
+    """Encode RGB pictures, (SIDE, SIDE, 3) each."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(os.fspath(path), "w") as video:
         stream = video.add_stream("libx264", rate=FPS, options={"preset": "ultrafast", "crf": "20"})
         stream.width = stream.height = SIDE
         stream.codec_context.thread_count = 1  # faster at this size, and the same bytes on any machine
-        for picture in talking_face(text, speaker, np.random.default_rng([seed, speaker])):
+        for picture in pictures:
             planes = cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420).astype(np.uint8, copy=False)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
         video.mux(stream.encode())

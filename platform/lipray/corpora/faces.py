@@ -39,7 +39,7 @@ SPEAKERS = (
 
 
 class Shape(NamedTuple):
-    """Half the width and height of the opening and the lips' thickness, in pixels; then what shows, 0 to 1."""
+    """The opening's half width and half height, and the lips' thickness, in pixels; then how much shows."""
 
     width: float
     height: float

@@ -1,0 +1,71 @@
+"""`lipray init`: a starter recipe that fits the videos in a folder."""
+
+import csv
+import io
+import re
+import shlex
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Annotated
+
+import typer
+
+from lipray.errors import LiprayError
+
+
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A new folder, or one with videos.")
+    ] = Path(),
+) -> None:
+    """Write a commented starter recipe and manifest. Files that exist are left as they are."""
+    recipe = folder / "recipe.yaml"
+    if recipe.exists():
+        raise LiprayError(f"{recipe} already exists. Edit it, or name another folder.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        template, news = _prepare(folder)
+        name = re.sub(r"\W+", "-", folder.resolve().name)[:60].strip("-") or "lips"
+        text = (files("lipray.cli") / "templates" / template).read_text(encoding="utf-8")
+        _create(recipe, Template(text).substitute(name=f'"{name}"'))
+    except OSError as error:
+        raise LiprayError(f"Cannot use {error.filename}: {error.strerror}. Name another folder.") from error
+    typer.echo(f"Wrote {recipe}. {news}\nThen: lipray run {shlex.quote(str(recipe))}")
+
+
+def _prepare(folder: Path) -> tuple[str, str]:
+    """The template that fits the folder, and what to tell the user. Writes a manifest if one is needed."""
+    from lipray.config.data import DataConfig
+    from lipray.corpora import folders
+
+    manifest = folder / "manifest.csv"
+    if manifest.exists():
+        return "sentences.yaml", f"It reads your {manifest}."
+    clips = list(folders.read(DataConfig(source=str(folder), format="folders")))
+    labels = {clip.text for clip in clips}
+    if len(labels) > 1 and "" not in labels:
+        return "labels.yaml", (
+            f"It learns {len(labels)} labels, such as '{min(labels)}', from the {len(clips)} videos in their "
+            "folders.\nIf the folders are not named after what is said, set task: sentence and write a manifest."
+        )
+    _create(manifest, _manifest([clip.id for clip in clips]))
+    if clips:
+        return "sentences.yaml", f"{manifest} lists {len(clips)} videos: fill in the text that each one says."
+    return "sentences.yaml", f"Add a row to {manifest} for each video, such as: videos/001.mp4,good morning"
+
+
+def _manifest(videos: Sequence[str]) -> str:
+    table = io.StringIO()
+    # A spreadsheet would run a name such as "=1+1.mp4" as a formula, but not "./=1+1.mp4". The quotes keep
+    # one that splits at semicolons from finding a formula further along a name.
+    rows = [(name if name[0].isalnum() else f"./{name}", "", "") for name in videos]
+    table.write("\ufeffpath,text,speaker\n")  # the mark makes Excel open and save the file as UTF-8
+    csv.writer(table, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
+    return table.getvalue()
+
+
+def _create(path: Path, text: str) -> None:
+    with path.open("x", encoding="utf-8", errors="replace", newline="") as file:
+        file.write(text)

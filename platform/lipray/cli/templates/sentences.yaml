@@ -1,0 +1,25 @@
+# Learn to read sentences. Run it with: lipray run recipe.yaml
+# Paths are relative to this file. Change a setting for one run with --set train.epochs=5.
+
+name: $name
+storage: runs              # crops and models go here: a directory, or s3://bucket/prefix
+task: sentence             # sentence spells any text; word picks one of the labels it was taught
+
+data:
+  # A row per clip: the video's path, and the text that is spoken in it. Optional columns are
+  # split (train, val or test), speaker, and start and end in seconds for a part of a longer video.
+  source: manifest.csv
+  format: manifest
+  split:                   # for rows that name no split
+    by: clip               # speaker measures how well people it has never seen are read
+    val: 0.1
+    test: 0.1
+  crop:
+    mode: face             # mouth, if the videos show the mouth alone
+
+train:
+  epochs: 60               # the default network is small enough for a laptop's CPU
+
+# Knowing what can be said removes many errors:
+# decode:
+#   grammar: commands.jsgf

@@ -1,0 +1,106 @@
+"""A table with a row per clip: `path` and `text`, and optionally `split`, `speaker`, `start` and `end`."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from lipray.config.data import DataConfig
+from lipray.corpora.clip import Clip, Split
+from lipray.corpora.files import CROP_SUFFIXES, absolute, stamps_of
+from lipray.corpora.splits import SPLIT_NAMES
+from lipray.corpora.tables import Row, read_rows
+from lipray.errors import LiprayError
+from lipray.text import normaliser
+
+_ELSEWHERE = re.compile(r"[A-Za-z]:/|//|\w+://")
+_TIME = re.compile(r"(?:(\d{1,3}):)??(?:(\d{1,3}):)?\+?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?", re.IGNORECASE)
+_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+
+
+class _BadCell(Exception):
+    """What is wrong with a row, and the remedy. The reader adds the file and the line."""
+
+
+def read(config: DataConfig) -> Iterator[Clip]:
+    source, normalise = absolute(config.source), normaliser(config.text)
+    folder = posixpath.dirname(source).rstrip("/") + "/"
+    rows = read_rows(source)
+    decimal_marks = _decimal_marks(rows)
+    paths = [_resolve(row.path, folder) for row in rows]
+    files = _find(paths)
+    lines: dict[str, int] = {}
+    for row, listed in zip(rows, paths, strict=True):
+        path, stamp = files[listed]
+        try:
+            _check_path(row.path)
+            split = _split(row.split)
+            start, end = _times(row, decimal_marks)
+            id = path.removeprefix(folder) + ("" if start is end is None else f"#{start or 0.0}-{end or ''}")
+            if lines.setdefault(id, row.line) != row.line:
+                raise _BadCell(f"{id} is already on line {lines[id]}. Remove one, or give each its times.")
+        except _BadCell as error:
+            raise LiprayError(f"{source}, line {row.line}: {error}") from None
+        cropped = path.lower().endswith(CROP_SUFFIXES)
+        yield Clip(id, path, stamp, normalise(row.text), split, row.speaker, start, end, cropped=cropped)
+
+
+def _check_path(cell: str) -> None:
+    if not cell:
+        raise _BadCell("the path is empty. Fill it in or remove the row.")
+    if not cell.startswith("s3://") and _ELSEWHERE.match(cell.replace("\\", "/")):
+        raise _BadCell(f"{cell} is not on this machine or S3. Give a path relative to the manifest.")
+
+
+def _resolve(cell: str, folder: str) -> str:
+    path = posixpath.expanduser(cell.replace("\\", "/"))
+    if not path.startswith(("/", "s3://")):
+        path = folder + path
+    scheme = "s3://" if path.startswith("s3://") else ""
+    return scheme + posixpath.normpath(path.removeprefix(scheme))
+
+
+def _find(paths: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Each path as the storage spells it, with its stamp. Names from a Mac keep é as e and an accent."""
+    files = {path: (path, stamp) for path, stamp in stamps_of(set(paths)).items()}
+    spellings = {
+        unicodedata.normalize(form, path): path
+        for path, stamp in files.values()
+        if not stamp and not path.isascii()
+        for form in ("NFC", "NFD")
+    }
+    return files | {spellings[path]: (path, stamp) for path, stamp in stamps_of(spellings).items() if stamp}
+
+
+def _split(cell: str) -> Split | None:
+    if cell and cell.lower() not in SPLIT_NAMES:
+        raise _BadCell(f"the split is '{cell}'. Write train, val or test, or leave it empty.")
+    return SPLIT_NAMES.get(cell.lower())
+
+
+def _decimal_marks(rows: Sequence[Row]) -> set[str]:
+    """The marks that some time shows to be decimal, as 1,5 does and 1,500 does not."""
+    times = {time for row in rows for time in (row.start, row.end)}
+    plain = "".join(time for time in times if not _THOUSANDS_OR_DECIMALS.fullmatch(time))
+    return {mark for mark in ".," if mark in plain} or {"."}
+
+
+def _times(row: Row, decimal_marks: set[str]) -> tuple[float | None, float | None]:
+    start, end = _seconds(row.start, decimal_marks), _seconds(row.end, decimal_marks)
+    if end is not None and end <= (start or 0):
+        raise _BadCell(
+            f"the clip ends at {row.end}, which is not after its start, {row.start or 0}. Mend one."
+        )
+    return start, end
+
+
+def _seconds(cell: str, decimal_marks: set[str]) -> float | None:
+    if not cell or cell.lower() == "nan":  # as pandas leaves an absent number
+        return None
+    if (doubtful := _THOUSANDS_OR_DECIMALS.fullmatch(cell)) and decimal_marks != {doubtful[1]}:
+        whole, rest = cell.split(doubtful[1])
+        raise _BadCell(f"{cell} could be {whole}{rest} or {whole}.{rest}0 seconds. Write one of these.")
+    if not (time := _TIME.fullmatch(cell)):
+        raise _BadCell(f"'{cell}' is not a time. Write seconds, as in 83.5, or a clock time, as in 1:23.5.")
+    hours, minutes, seconds = time.groups("0")
+    return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)

@@ -1,0 +1,204 @@
+"""Train, validation and test sets where the corpus gives none.
+
+Clips that would leak into each other form a group, and groups are what is split. The corpus's word comes
+first, then the previous dataset's; the groups that are left fill each split up to its share.
+"""
+
+import hashlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from lipray.config.data import DataConfig, SplitConfig
+from lipray.corpora.clip import SPLITS, Clip, Split
+from lipray.corpora.files import size_of
+from lipray.errors import LiprayError
+
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+_Group = list[Clip]
+
+
+def shuffle_key(name: str) -> bytes:
+    """An order that looks random, and is the same on every machine whatever else is in it."""
+    return hashlib.blake2b(name.encode(errors="surrogateescape"), digest_size=8).digest()
+
+
+def hold_out_speakers(clips: list[Clip], speakers: Collection[str]) -> list[Clip]:
+    """Make these speakers the test set. All other clips are for training, unless they are for validation."""
+    if not speakers:
+        return clips
+    present, held = {clip.speaker for clip in clips}, set(speakers)
+    if absent := held - present:
+        known = ", ".join(sorted(present - {""})[:10]) or "none"
+        raise LiprayError(f"No clip is by the test speaker {min(absent)}. The corpus's speakers: {known}.")
+    if held == present:
+        raise LiprayError("Every speaker is a test speaker, which leaves nobody to train on. Add another.")
+    return [
+        replace(clip, split="test" if clip.speaker in held else "val" if clip.split == "val" else "train")
+        for clip in clips
+    ]
+
+
+def possible_copies(clips: Sequence[Clip]) -> list[str]:
+    """The files whose content decides how clips are split: those as large as another, if any clip is open."""
+    given = {clip.split for clip in clips}
+    if None not in given and "val" in given:
+        return []
+    sizes = {clip.path: size_of(clip.stamp) for clip in clips if clip.stamp}
+    counts = Counter(sizes.values())
+    return sorted(path for path, size in sizes.items() if counts[size] > 1)
+
+
+def assign_splits(
+    clips: Sequence[Clip],
+    config: DataConfig,
+    *,
+    earlier: Mapping[str, Split],
+    digests: Mapping[str, str],
+    task: Literal["sentence", "word"],
+) -> list[Clip]:
+    """The clips in their order, each with a split.
+
+    `earlier` has the previous dataset's splits by clip id, and `digests` the hashes of `possible_copies`.
+    """
+    _check_grouping(clips, config.split)
+    given = {clip.split for clip in clips}
+    if None not in given and "val" in given:
+        return list(clips)
+    shares: dict[Split, float] = {"val": config.split.val, "test": config.split.test}
+    shares = {split: share for split, share in shares.items() if share and split not in given}
+    groups = _groups(clips, config.split, digests)
+    settled = [_settled(group, shares, earlier) for group in groups]
+    placed = _fill(groups, settled, shares, config.split, by_label=task == "word")
+    chosen = {clip.id: split for group, split in zip(groups, placed, strict=True) for clip in group}
+    return [_in_split(clip, chosen[clip.id], shares) for clip in clips]
+
+
+def _in_split(clip: Clip, chosen: Split, made: Collection[Split]) -> Clip:
+    """The corpus's own split stands, except that a validation set may be made out of its training set."""
+    lent = clip.split == "train" and chosen == "val" and "val" in made
+    return replace(clip, split=chosen) if clip.split is None or lent else clip
+
+
+def _unit(clip: Clip, config: SplitConfig) -> str:
+    """The speaker or recording that the clip must stay with; empty if it is free."""
+    if config.by == "speaker":
+        return clip.speaker
+    return clip.recording or (clip.path if config.by == "recording" else "")
+
+
+def _check_grouping(clips: Sequence[Clip], config: SplitConfig) -> None:
+    if config.by == "clip":
+        return
+    seen: dict[str, Split] = {}
+    for clip in clips:
+        if not (unit := _unit(clip, config)):
+            raise LiprayError(f"data.split.by is speaker, but {clip.id} has none. Name every clip's speaker.")
+        if clip.split and seen.setdefault(unit, clip.split) != clip.split:
+            raise LiprayError(
+                f"data.split.by is {config.by}, but the corpus puts {unit} in both {seen[unit]} and "
+                f"{clip.split}. Remove the corpus's splits or that setting."
+            )
+
+
+def _groups(clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]) -> list[_Group]:
+    """Sets of clips that stay together, in a shuffled order that does not depend on the listing's."""
+    parent = list(range(len(clips)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    for one, other in _ties(clips, config, digests):
+        parent[root(one)] = root(other)
+    groups = defaultdict(list)
+    for index, clip in enumerate(clips):
+        groups[root(index)].append(clip)
+    return sorted(groups.values(), key=lambda group: shuffle_key(min(clip.id for clip in group)))
+
+
+def _ties(
+    clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]
+) -> Iterator[tuple[int, int]]:
+    """Pairs of clips that share a speaker or recording, or frames of the same content."""
+    first_of_unit: dict[str, int] = {}
+    by_content = defaultdict(list)
+    for index, clip in enumerate(clips):
+        if unit := _unit(clip, config):
+            yield index, first_of_unit.setdefault(unit, index)
+        by_content[digests.get(clip.path, clip.path)].append(index)
+    for indices in by_content.values():
+        reach, reached_by = -math.inf, -1
+        for index in sorted(indices, key=lambda index: clips[index].start or 0):
+            if (clips[index].start or 0) < reach or (config.by == "recording" and reached_by >= 0):
+                yield index, reached_by
+            if (end := clips[index].end or math.inf) > reach:
+                reach, reached_by = end, index
+
+
+def _settled(group: _Group, made: Collection[Split], earlier: Mapping[str, Split]) -> Split | None:
+    """The group's split, if the corpus or the previous dataset has decided it."""
+    given = {clip.split for clip in group}
+    if "train" in given and "val" not in made:
+        return "train"
+    if held_out := [split for split in SPLITS[1:] if split in given]:
+        return held_out[0]
+    # Earlier splits that disagree were made by another rule, and must give way to this one.
+    before = {earlier[clip.id] for clip in group if clip.id in earlier}
+    if len(before) != 1 or ("train" in given and "test" in before):
+        return None
+    return before.pop()
+
+
+def _fill(
+    groups: Sequence[_Group],
+    settled: Sequence[Split | None],
+    shares: Mapping[Split, float],
+    config: SplitConfig,
+    *,
+    by_label: bool,
+) -> list[Split]:
+    """Open groups start in train, and move out while a split lacks its share of their labels."""
+    # A clip that is sure to be rejected covers no label.
+    labels = [[c.text if by_label else "" for c in group if c.stamp and c.text] for group in groups]
+    placed: list[Split] = [split or "train" for split in settled]
+    counts: dict[Split, Counter[str]] = {split: Counter() for split in SPLITS}
+    for (split, label), count in Counter(
+        (placed[i], x) for i, some in enumerate(labels) for x in some
+    ).items():
+        counts[split][label] = count
+    total = sum(counts.values(), Counter[str]())
+    for split, share in shares.items():
+        train, held = counts["train"], counts[split]
+        candidates = [i for i in range(len(groups)) if not settled[i] and placed[i] == "train" and labels[i]]
+        if split == "test":
+            # From the other end, so that a growing validation set does not shift the test set along.
+            candidates = [i for i in reversed(candidates) if all(clip.split is None for clip in groups[i])]
+        for i in candidates:
+            distinct = set(labels[i])
+            have, due = (
+                sum(held[label] for label in distinct),
+                share * sum(total[label] for label in distinct),
+            )
+            uncovered = not have or (config.by == "clip" and not all(held[label] for label in distinct))
+            if uncovered or have + len(labels[i]) / 2 <= due:
+                moved = Counter(labels[i])
+                if all(train[label] > count for label, count in moved.items()):
+                    placed[i] = split
+                    train.subtract(moved)
+                    held.update(moved)
+        if candidates and not held and config.by != "clip":
+            raise LiprayError(
+                f"There are too few {config.by}s to hold one out for {split} and still train on every label. "
+                f"Add some, set data.split.{split} to 0, or set data.split.by to clip."
+            )
+    return placed
