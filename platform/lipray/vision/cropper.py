@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import IO
 
 import cv2
 import numpy as np
@@ -17,9 +18,10 @@ from lipray.vision import ready
 from lipray.vision.face_models import FaceModels
 from lipray.vision.geometry import FACE_WIDTH
 from lipray.vision.networks import FaceFinder
+from lipray.vision.reel import Reel
 from lipray.vision.scene import Scene
 from lipray.vision.source import Source, Span, reading
-from lipray.vision.track import Reel, Track
+from lipray.vision.track import Track
 from lipray.vision.video import Video
 
 CROP_VERSION = 1
@@ -82,21 +84,26 @@ class Cropper:
         if face not in ("speaking", "largest") and not (isinstance(face, int) and face > 0):
             raise LiprayError(f"face must be speaking, largest or a number from 1 (leftmost), not {face!r}.")
         file = locate(source) if isinstance(source, str | os.PathLike | UPath) else source
-        max_side = self.limits.max_frame_side
         try:
             span = Span.between(start, end, max_seconds or self.limits.max_video_seconds)
-            if isinstance(file, UPath) and file.is_dir():
-                return self._resized(ready.folder_frames(file, start, end, span.max_seconds, max_side))
-            with reading(file) as reader:
-                if ready.is_array(reader):
-                    return self._resized(ready.array_frames(reader, span, max_side))
-                video = Video(reader, max_side)
-                if cropped or self.config.mode == "mouth":
-                    return self._resized(picture.whole() for picture in video.pictures(span))
-                return self._tracked(video, span, face)
+            try:
+                return self._crop_file(file, span, cropped or self.config.mode == "mouth", face)
+            except IsADirectoryError:
+                assert isinstance(file, UPath)
+                side = self.limits.max_frame_side
+                return self._resized(ready.folder_frames(file, start, end, span.max_seconds, side))
         except VideoError as error:
             name = source if isinstance(file, UPath) else "The video"
             raise VideoError(error.reason, f"{name}: {error.message}") from None
+
+    def _crop_file(self, file: UPath | IO[bytes], span: Span, cropped: bool, face: FaceChoice) -> Crop:
+        with reading(file) as reader:
+            if ready.is_array(reader):
+                return self._resized(ready.array_frames(reader, span, self.limits.max_frame_side))
+            video = Video(reader, self.limits.max_frame_side)
+            if cropped:
+                return self._resized(picture.whole() for picture in video.pictures(span))
+            return self._tracked(video, span, face)
 
     def _resized(self, frames: Iterable[np.ndarray | None]) -> Crop:
         """A missing frame repeats the one before it."""
@@ -114,23 +121,28 @@ class Cropper:
         for picture in video.pictures(span):
             scene.add(picture)
         track = scene.choose(face)
-        _film_the_rest(video, span, track, reel, scene.frames)
+        _film_the_rest(video, span, scene, track, reel)
         share = track.seen / scene.frames
         detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
-        return Crop(reel.pixels(), Quality(scene.faces, track.face_pixels, share, share * track.match * detail))
+        return Crop(
+            reel.pixels(), Quality(scene.faces, track.face_pixels, share, share * track.match * detail)
+        )
 
 
-def _film_the_rest(video: Video, span: Span, track: Track, reel: Reel, frames: int) -> None:
+def _film_the_rest(video: Video, span: Span, scene: Scene, track: Track, reel: Reel) -> None:
     """Decode again what could not be cropped in passing; keeping those frames instead could take gigabytes."""
-    gaps = [range(track.first), *track.gaps, range(track.last + 1, frames)] if track.filming else [range(frames)]
-    missing = {index for gap in gaps for index in gap}
+    missing = [index for index in range(scene.frames) if not (track.filming and track.sees(index))]
     if not missing:
         return
-    again = replace(span, first=span.first + min(missing), stop=span.first + max(missing) + 1)
-    for index, picture in enumerate(video.pictures(again), min(missing)):
-        if index in missing:
-            pose = track.poses[min(max(index, track.first), track.last) - track.first]
+    again = replace(span, first=span.first + missing[0], stop=span.first + missing[-1] + 1)
+    for index, picture in enumerate(video.pictures(again), missing[0]):
+        if not (track.filming and track.sees(index)):
+            pose = track.pose_at(index)
             reel.cut(index, reel.region(picture, pose), pose)
+    crops = reel.pixels()
+    for index in missing:
+        if not track.sees(index) and scene.usurped(track, index):
+            crops[index] = crops[index - 1 if index > track.first else track.first]
 
 
 @cache

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import product
 from math import ceil
 from threading import Lock
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,17 +17,10 @@ FAR_REACH = 1300
 DETECTED_POINTS = np.array([-26.7 - 63.2j, 26.8 - 63.8j, 0])  # the eyes and the mouth, in face coordinates
 MESH_SIDE = 240  # what the mesh was trained to see: half as much again as the face
 MESH_CENTRE = -32j
-UPPER_LIP = [82, 13, 312]  # the inner edges
-LOWER_LIP = [87, 14, 317]
+UPPER_LIP = [37, 0, 267]  # its outer edge
+UPPER_LIP_POINT = -8.4j  # measured from the lips' centre, on eleven people speaking
 LIP_CORNERS = [61, 291]
-MOUTH_BELOW_UPPER_LIP = 2.0
-FITTED_POINTS = np.append(RIGID_POINTS, 0)
-
-
-class Face(NamedTuple):
-    pose: Pose
-    opening: float
-    """Between the lips, in face coordinates."""
+FITTED_POINTS = np.append(RIGID_POINTS, UPPER_LIP_POINT)
 
 
 class Network:
@@ -104,7 +96,7 @@ class FaceFinder:
         if pixels > NEAR_REACH:
             yield [pose for tile in _tiles(picture, pixels / 2) for pose in self._far(picture, tile)]
 
-    def measure(self, picture: Picture, guess: Pose) -> Face | None:
+    def measure(self, picture: Picture, guess: Pose) -> Pose | None:
         """The face at about `guess`, if there is one. The mesh is exact only once it is centred on the face."""
         for _ in range(4):
             window = guess.window(MESH_SIDE / self._mesh.side, MESH_CENTRE)
@@ -112,20 +104,19 @@ class FaceFinder:
             if presence.item() < 0:
                 return None
             xyz = mesh.reshape(-1, 3) - self._mesh.side / 2
-            face = _face((xyz[:, 0] + 1j * xyz[:, 1].astype(float)) * window.scale + window.origin)
-            if face.pose.distance(guess) < 5:
+            pose = _pose((xyz[:, 0] + 1j * xyz[:, 1].astype(float)) * window.scale + window.origin)
+            if pose.distance(guess) < 5:
                 break
-            guess = face.pose
-        return face
+            guess = pose
+        return pose
 
 
-def _face(points: np.ndarray) -> Face:
+def _pose(points: np.ndarray) -> Pose:
     """The mouth is placed by the upper lip: the lips' centre rides on the jaw, which key frames would alias."""
-    upper, lower = points[UPPER_LIP].mean(), points[LOWER_LIP].mean()
-    scale = fit(FITTED_POINTS, np.append(points[list(MEAN_FACE)], upper)).scale
-    sideways = ((points[LIP_CORNERS].mean() - upper) / scale).real / 2
-    mouth = upper + scale * complex(sideways, MOUTH_BELOW_UPPER_LIP)
-    return Face(Pose(scale, complex(mouth)), float(((lower - upper) / scale).imag))
+    lip = points[UPPER_LIP].mean()
+    scale = fit(FITTED_POINTS, np.append(points[list(MEAN_FACE)], lip)).scale
+    sideways = ((points[LIP_CORNERS].mean() - lip) / scale).real / 2
+    return Pose(scale, complex(lip + scale * (sideways - UPPER_LIP_POINT)))
 
 
 def _tiles(picture: Picture, pixels: float) -> list[Pose]:

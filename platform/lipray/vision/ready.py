@@ -1,11 +1,12 @@
 """Mouths that someone has cropped already: NumPy files, and folders of numbered JPEG frames."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from math import floor
 from tokenize import TokenError
 from typing import IO
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 import av
 import cv2
@@ -33,17 +34,25 @@ def array_frames(reader: Reader, span: Span, max_side: int) -> Iterator[np.ndarr
     zipped = reader.read(len(ZIP_MAGIC)) == ZIP_MAGIC
     reader.seek(0)
     try:
-        file = ZipFile(reader).open("data.npy") if zipped else reader
+        file = _unzip(reader) if zipped else reader
         yield from _read_frames(file, span, min(max_side, MAX_ARRAY_SIDE))  # type: ignore[arg-type]
     except (ValueError, KeyError, EOFError, RuntimeError, TokenError, BadZipFile, zlib.error):
         message = "not a crop: it must be a whole .npy file, or a .npz file with the key 'data'."
         raise VideoError(Reason.UNREADABLE, message) from None
 
 
+def _unzip(reader: Reader) -> IO[bytes]:
+    archive = ZipFile(reader)
+    if archive.getinfo("data.npy").compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        raise BadZipFile  # NumPy writes no other kind, and zipfile unpacks the others without bound
+    return archive.open("data.npy")
+
+
 def _read_frames(file: IO[bytes], span: Span, max_side: int) -> Iterator[np.ndarray]:
     """Judges the header before any data is unpacked; `np.load` would allocate whatever it claims."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(file)
+    if npy.read_magic(file) != (1, 0):  # later versions serve only huge record types
+        raise ValueError
+    shape, fortran_order, dtype = npy.read_array_header_1_0(file)
     if dtype != np.uint8 or len(shape) != 3 or min(shape[1:]) < 1 or fortran_order:
         order = " in Fortran order" if fortran_order else ""
         message = f"a crop must be uint8 of shape (frames, height, width), not {dtype} of {shape}{order}."
@@ -64,7 +73,7 @@ def folder_frames(
     folder: UPath, start: float | None, end: float | None, max_seconds: float, max_side: int
 ) -> Iterator[np.ndarray | None]:
     """(height, width) frames, or None for a missing one. The frame at t seconds is floor(25 t) + 1."""
-    files = {int(path.stem): path for path in folder.glob("*.jpg") if path.stem.isdecimal()}
+    files = {int(path.stem): path for path in folder.iterdir() if re.fullmatch(r"\d+\.jpg", path.name)}
     if not files:
         raise VideoError(Reason.NO_VIDEO, "a folder without frames named 1.jpg, 2.jpg, …; give a video file.")
     first = min(files) if start is None else floor(start * FPS + 1e-6) + 1

@@ -1,16 +1,18 @@
 """All the faces in a clip, and the choice of one."""
 
+from itertools import combinations
+
 from lipray.config.crop import FaceChoice
 from lipray.errors import Reason, VideoError
 from lipray.units import FPS
 from lipray.vision.networks import FaceFinder, same_place
 from lipray.vision.picture import Picture
-from lipray.vision.track import KEY_INTERVAL, Reel, Track
+from lipray.vision.reel import Reel
+from lipray.vision.track import Track
 
 SEARCH_INTERVAL = 2 * FPS  # for newcomers
 LOST_SEARCH_INTERVAL = 4
-RIVAL_KEY_INTERVAL = 4  # with several faces, often enough to see whose lips move
-SPEAKING = 0.5  # the least lip motion that is not the mesh's noise
+SPEAKING_SHARE = 0.15  # of the frames, in which the lips move
 
 
 class Scene:
@@ -27,29 +29,38 @@ class Scene:
 
     def add(self, picture: Picture) -> None:
         index = self.frames
-        for track in self._live:
-            track.follow(index, picture, KEY_INTERVAL if len(self._live) == 1 else RIVAL_KEY_INTERVAL)
         self.frames += 1
+        for track in self._live:
+            track.follow(index, picture)
         lost = [track for track in self._live if track.last < index]
-        if lost or not self._live:
-            last_chance = index - min((track.last for track in lost), default=-1) > self._max_gap
-            if last_chance or index % LOST_SEARCH_INTERVAL == 0:
-                self._search(index, picture)
-            self._reunite(index, picture, lost)
-            self._retire(index)
-        elif index % SEARCH_INTERVAL == FPS - 1:
+        if self._search_is_due(index, lost):
             self._search(index, picture)
-        self.faces = max(self.faces, sum(track.last == index for track in self._live))
+        self._reunite(index, picture, lost)
+        self._retire(index)
+        visible = self._visible(index)
+        self.faces = max(self.faces, len(visible))
+        if len(self._live) > 1:
+            for track in visible:
+                track.watch_lips()
+
+    def _visible(self, index: int) -> list[Track]:
+        return [track for track in self._live if track.last == index]
+
+    def _search_is_due(self, index: int, lost: list[Track]) -> bool:
+        absences = [index - track.last - 1 for track in lost] if self._live else [index]
+        if any(frames % LOST_SEARCH_INTERVAL == 0 or frames == self._max_gap for frames in absences):
+            return True
+        return index % SEARCH_INTERVAL == FPS - 1
 
     def _search(self, index: int, picture: Picture) -> None:
-        visible = [track for track in self._live if track.last == index]
+        visible = self._visible(index)
         for guesses in self._finder.searches(picture):
             for guess in sorted(guesses, key=lambda pose: -abs(pose.scale)):
                 if any(same_place(guess, track.pose) for track in visible):
                     continue
-                face = self._finder.measure(picture, guess)
-                if face and not any(same_place(face.pose, track.pose) for track in visible):
-                    track = Track(self._finder, self._reel, index, picture, face)
+                pose = self._finder.measure(picture, guess)
+                if pose and not any(same_place(pose, track.pose) for track in visible):
+                    track = Track(self._finder, self._reel, index, picture, pose)
                     track.filming = not self._tracks  # the first and largest face is nearly always the one
                     for tracks in (visible, self._live, self._tracks):
                         tracks.append(track)
@@ -59,14 +70,13 @@ class Scene:
     def _reunite(self, index: int, picture: Picture, lost: list[Track]) -> None:
         """A face that turned up after another was lost may be that one, and the newer track then goes."""
         for track in lost:
-            for newcomer in [each for each in self._live if each.first > track.last and each.last == index]:
-                if track.resume(index, picture, newcomer.pose):
-                    break
-        for track in reversed(self._live):
-            older = self._live[: self._live.index(track)]
-            if any(o.last == track.last == index and same_place(o.pose, track.pose) for o in older):
-                self._live.remove(track)
-                self._tracks.remove(track)
+            for newcomer in self._visible(index):
+                if newcomer.first > track.last:
+                    track.resume(index, picture, newcomer.pose)
+        for older, newer in combinations(self._visible(index), 2):
+            if newer in self._live and same_place(older.pose, newer.pose):
+                self._live.remove(newer)
+                self._tracks.remove(newer)
 
     def _retire(self, index: int) -> None:
         self._live = [track for track in self._live if index - track.last <= self._max_gap]
@@ -91,8 +101,16 @@ class Scene:
         return track
 
     def _speakers(self) -> list[Track]:
-        talk = {track: track.lip_motion * track.seen for track in self._tracks if track.lip_motion > SPEAKING}
-        return [track for track in talk if talk[track] > max(talk.values()) / 3]
+        speakers = [
+            track for track in self._tracks if track.lips.moving > SPEAKING_SHARE * track.lips.watched
+        ]
+        most = max((track.lips.moving for track in speakers), default=0)
+        return [track for track in speakers if track.lips.moving > 0.4 * most]
+
+    def usurped(self, track: Track, index: int) -> bool:
+        """Whether someone else's face is where this one would be."""
+        others = (other for other in self._tracks if other is not track and other.sees(index))
+        return any(same_place(other.pose_at(index), track.pose_at(index)) for other in others)
 
     def _nth_from_left(self, number: int) -> Track:
         at_start = [track for track in self._tracks if track.first <= self._max_gap]

@@ -73,7 +73,7 @@ class Reader(io.RawIOBase):
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._position = 0
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
         file.seek(0, os.SEEK_END)
         self.size = file.tell()
 
@@ -94,7 +94,7 @@ class Reader(io.RawIOBase):
         try:
             self._file.seek(self._position)
             data = self._file.read(len(buffer))
-        except Exception as failure:
+        except BaseException as failure:  # Ctrl-C too
             self.failure = failure
             return 0
         buffer[: len(data)] = data
@@ -121,8 +121,11 @@ def reading(source: UPath | IO[bytes]) -> Iterator[Reader]:
 
 def _open(path: UPath) -> IO[bytes]:
     try:
-        if path.protocol == "s3":
-            return path.fs.open(path.path, "rb", block_size=S3_BLOCK_BYTES)  # type: ignore[no-any-return]
-        return path.open("rb")
+        if path.protocol != "s3":
+            return path.open("rb")
+        file = path.fs.open(path.path, "rb", block_size=S3_BLOCK_BYTES)
     except (FileNotFoundError, NotADirectoryError):
         raise VideoError(Reason.MISSING, "no such file; check the path.") from None
+    if file.details["type"] == "directory":  # `is_dir` would cost a request, and hide an outage
+        raise IsADirectoryError(str(path))
+    return file  # type: ignore[no-any-return]

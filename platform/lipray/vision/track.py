@@ -1,54 +1,25 @@
 """One person's face through a clip: the mesh on key frames, and a template between them."""
 
 from collections import deque
-from itertools import pairwise
 from statistics import fmean
 
-import numpy as np
-
 from lipray.units import FPS
-from lipray.vision.geometry import CROP_SIDE, FACE_WIDTH, STILL, Pose
-from lipray.vision.networks import Face, FaceFinder
+from lipray.vision.appearance import LipWatch, Look
+from lipray.vision.geometry import FACE_WIDTH, STILL, Pose
+from lipray.vision.networks import FaceFinder
 from lipray.vision.picture import Picture, Plane
-from lipray.vision.template import Template
+from lipray.vision.reel import Reel
 
-KEY_INTERVAL = FPS  # on a head that keeps its look
-FRESH = 0.95  # a template that correlates less calls for a key frame
-USABLE = 0.8
-SAME_PERSON = 0.75
-FACE_RADIUS = 110  # about the mouth: holds the crop and the template, with room to move
-
-
-class Reel:
-    """Crops in one buffer that grows in place; stacking a list of them would need twice their memory."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._bytes = bytearray()
-
-    def __len__(self) -> int:
-        return len(self._bytes) // self.size**2
-
-    def put(self, index: int, crop: np.ndarray) -> None:
-        area = self.size**2
-        while len(self) < index:
-            self._bytes += bytes(area)
-        self._bytes[index * area : (index + 1) * area] = crop.data
-
-    def cut(self, index: int, plane: Plane, pose: Pose) -> None:
-        self.put(index, plane.grey(pose.window(CROP_SIDE / self.size), self.size, self.size))
-
-    def region(self, picture: Picture, pose: Pose) -> Plane:
-        """All of the picture that a crop or a template at about `pose` needs."""
-        step = CROP_SIDE / self.size
-        return picture.luma.around(pose.window(step), FACE_RADIUS / step)
-
-    def pixels(self) -> np.ndarray:
-        return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)
+# Key frames adapt: one a second while the template matches, and many while the head turns.
+MAX_KEY_INTERVAL = FPS
+MIN_KEY_INTERVAL = 3
+FRESH_MATCH = 0.96
+USABLE_MATCH = 0.8
+SUDDEN_DROP = 0.04  # in the match, from one frame to the next: there may have been a cut
 
 
 class Track:
-    def __init__(self, finder: FaceFinder, reel: Reel, index: int, picture: Picture, face: Face) -> None:
+    def __init__(self, finder: FaceFinder, reel: Reel, index: int, picture: Picture, pose: Pose) -> None:
         self._finder = finder
         self._reel = reel
         self.filming = False
@@ -56,14 +27,14 @@ class Track:
         self.first = self.last = index
         self.poses: list[Pose] = []
         """From `first` to `last`, gaps bridged."""
-        self.gaps: list[range] = []
+        self.bridged: set[int] = set()
+        self.lips = LipWatch()
         self._pending: list[Plane] = []
         """Since the last key frame: the next one still corrects their poses."""
-        self._looks: deque[Template] = deque(maxlen=8)
-        self._openings: list[float] = []
+        self._looks: deque[Look] = deque(maxlen=8)
         self._widths: list[float] = []
-        self._total_match = 0.0
-        self._key(index, picture, face.pose, face)
+        self._last_match = self._total_match = 1.0
+        self._key(index, picture, pose)
 
     @property
     def pose(self) -> Pose:
@@ -71,7 +42,7 @@ class Track:
 
     @property
     def seen(self) -> int:
-        return len(self.poses) - sum(map(len, self.gaps))
+        return len(self.poses) - len(self.bridged)
 
     @property
     def face_pixels(self) -> float:
@@ -79,72 +50,77 @@ class Track:
 
     @property
     def match(self) -> float:
-        """How well each frame fitted the template, from 0 to 1."""
-        return min(self._total_match / max(self.seen - 1, 1), 1)
+        """How well the frames fitted their templates, from 0 to 1."""
+        return min(self._total_match / self.seen, 1)
 
-    @property
-    def lip_motion(self) -> float:
-        """How far the lips part or close from one key frame to the next, in face coordinates."""
-        return fmean([abs(a - b) for a, b in pairwise(self._openings)] or [0])
+    def sees(self, index: int) -> bool:
+        return self.first <= index <= self.last and index not in self.bridged
 
-    def follow(self, index: int, picture: Picture, key_interval: int) -> None:
+    def pose_at(self, index: int) -> Pose:
+        return self.poses[min(max(index, self.first), self.last) - self.first]
+
+    def follow(self, index: int, picture: Picture) -> None:
         """Extend the track to this frame, unless the face is hidden in it."""
-        if self.last < index - 1:
+        if self.last < index - 1 or not self._slide(index, picture):
             self.resume(index, picture, self.pose)
-            return
-        guess = self.poses[-2].towards(self.pose, 1.8) if len(self.poses) > 1 else self.pose
+
+    def _slide(self, index: int, picture: Picture) -> bool:
+        guess = self.pose_at(index - 2).towards(self.pose, 1.8)
         region = self._reel.region(picture, guess)
-        pose, match = self._looks[-1].align(region, guess)
-        if match < USABLE:
-            self.resume(index, picture, self.pose)
-            return
+        pose, match = self._looks[-1].template.align(region, guess)
+        if match < USABLE_MATCH:
+            return False
+        if match < self._last_match - SUDDEN_DROP and not self._recognises(picture, region, pose):
+            return False
+        self._last_match = match
         self._total_match += match
-        due = len(self._pending) >= (key_interval if match > FRESH else 3)
-        if due and (face := self._finder.measure(picture, pose)):
-            self._correct(index, picture, pose, face)
-            return
-        if due:
+        if len(self._pending) >= (MAX_KEY_INTERVAL if match > FRESH_MATCH else MIN_KEY_INTERVAL):
+            if measured := self._finder.measure(picture, pose):
+                self._correct(index, picture, pose, measured)
+                return True
             self.flush()
-        self.poses.append(pose)
-        self._pending.append(region)
-        self.last = index
+        self._extend(index, region, pose)
+        return True
 
     def resume(self, index: int, picture: Picture, guess: Pose) -> bool:
         """Take up the face at about `guess` after a jolt or a gap, provided that it is the same person's."""
         self.flush()
-        face = self._finder.measure(picture, guess)
-        if face is None or not self._recognises(self._reel.region(picture, face.pose), face.pose):
+        pose = self._finder.measure(picture, guess)
+        if pose is None or not self._recognises(picture, self._reel.region(picture, pose), pose):
             return False
-        if gap := range(self.last + 1, index):
-            self.gaps.append(gap)
-            self.poses += [self.pose.towards(face.pose, (n + 1) / (len(gap) + 1)) for n in range(len(gap))]
-        self._key(index, picture, face.pose, face)
+        steps = index - self.last
+        self.bridged.update(range(self.last + 1, index))
+        self.poses += [self.pose.towards(pose, n / steps) for n in range(1, steps)]
+        self._total_match += USABLE_MATCH
+        self._key(index, picture, pose)
         return True
 
-    def _recognises(self, region: Plane, pose: Pose) -> bool:
-        return any(
-            look.likeness(Template(region, look.align(region, pose)[0])) > SAME_PERSON
-            for look in reversed(self._looks)
-        )
+    def _recognises(self, picture: Picture, region: Plane, pose: Pose) -> bool:
+        return any(look.recognises(picture, region, pose) for look in reversed(self._looks))
 
-    def _correct(self, index: int, picture: Picture, followed: Pose, face: Face) -> None:
-        """Move towards the mesh, gradually since the last key frame. A small difference is mostly its noise."""
-        trust = min(max(followed.distance(face.pose) / 8, 0.35), 1)
-        pose = followed.towards(face.pose, trust)
+    def _correct(self, index: int, picture: Picture, followed: Pose, measured: Pose) -> None:
+        """Move towards the mesh, gradually since the last key frame. A small difference is mostly noise."""
+        trust = min(max(followed.distance(measured) / 8, 0.35), 1)
+        pose = followed.towards(measured, trust)
         correction, count = pose.relative_to(followed), len(self._pending)
         for n in range(1, count):
             self.poses[n - count] = self.poses[n - count].window(*STILL.towards(correction, n / count))
         self.flush()
-        self._key(index, picture, pose, face)
+        self._key(index, picture, pose)
 
-    def _key(self, index: int, picture: Picture, pose: Pose, face: Face) -> None:
+    def _key(self, index: int, picture: Picture, pose: Pose) -> None:
         region = self._reel.region(picture, pose)
-        self._looks.append(Template(region, pose))
-        self._openings.append(face.opening)
+        self._looks.append(Look(picture, region, pose))
         self._widths.append(abs(pose.scale) * FACE_WIDTH * picture.height)
+        self._extend(index, region, pose)
+
+    def _extend(self, index: int, region: Plane, pose: Pose) -> None:
         self.poses.append(pose)
         self._pending.append(region)
         self.last = index
+
+    def watch_lips(self) -> None:
+        self.lips.add(self._pending[-1], self.pose)
 
     def flush(self) -> None:
         if self.filming:

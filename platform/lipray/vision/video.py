@@ -15,7 +15,9 @@ from lipray.vision.picture import Display, Picture
 from lipray.vision.source import Reader, Span, check_frame_size
 
 # Formats that hold their own data. Playlists (concat, HLS, DASH) would open other files and URLs.
-VIDEO_FORMATS = "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,mxf,dv,gif,ivf,nut,h264,hevc,m4v,yuv4mpegpipe"
+VIDEO_FORMATS = (
+    "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,asf,ogg,mxf,dv,gif,ivf,nut,h264,hevc,m4v,yuv4mpegpipe"
+)
 SOUND_FORMATS = "mp3,wav,flac,aac,aiff"  # opened only to say that they have no picture
 SELF_CONTAINED = {"format_whitelist": f"{VIDEO_FORMATS},{SOUND_FORMATS}", "protocol_whitelist": "none"}
 MAX_BAD_PACKETS = 25
@@ -69,16 +71,21 @@ class Video:
 
     def _check_length(self, span: Span, container: InputContainer, stream: av.VideoStream) -> None:
         """Headers can be wrong or silent; the packets tell, at a hundredth of the cost of decoding them."""
-        seconds = 0.0
+        ticks = 0
         for packet in container.demux(stream):
-            seconds += float((packet.duration or 0) * packet.time_base)
-            span.check(int(seconds * FPS))
+            if packet.pts is None or _clock_may_jump(container):
+                ticks += packet.duration or 0
+            else:
+                ticks = packet.pts - (stream.start_time or 0)
+            span.check(int(ticks * packet.time_base * FPS))
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         self._reader.seek(0)
         try:
-            with av.open(self._reader, "r", container_options=SELF_CONTAINED, metadata_errors="ignore") as file:
+            with av.open(
+                self._reader, "r", container_options=SELF_CONTAINED, metadata_errors="ignore"
+            ) as file:
                 yield file, self._stream(file)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
@@ -86,9 +93,13 @@ class Video:
             raise VideoError(Reason.UNREADABLE, _diagnose(self._reader)) from None
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
-        streams = [each for each in container.streams.video if not each.disposition & Disposition.attached_pic]
+        streams = [
+            each for each in container.streams.video if not each.disposition & Disposition.attached_pic
+        ]
         if not streams:
-            raise VideoError(Reason.NO_VIDEO, "there is no video stream, only audio; lip reading needs pictures.")
+            raise VideoError(
+                Reason.NO_VIDEO, "there is no video stream, only audio; lip reading needs pictures."
+            )
         stream = streams[0]
         if stream.codec_context is None:
             raise _damaged("its codec is unknown")
@@ -104,14 +115,18 @@ class Video:
         """Frames with their times, in seconds from the first; these never run backwards."""
         tick = float(stream.time_base or 0)
         shift = -(stream.start_time or 0) * tick if sought else None
-        max_jump = MAX_CLOCK_JUMP_SECONDS if container.format.flags & av.format.Flags.ts_discont.value else inf
+        max_jump = MAX_CLOCK_JUMP_SECONDS if _clock_may_jump(container) else inf
         previous, time, shape = None, 0.0, None
         for frame in _decode(container, stream):
             if shape != (shape := (frame.width, frame.height, frame.rotation)):
                 check_frame_size(frame.width, frame.height, self._max_side)
                 display = _display(frame, stream)
             stamp = None if frame.pts is None else frame.pts * tick
-            if stamp is not None and shift is not None and (not previous or 0 <= stamp + shift - time < max_jump):
+            if (
+                stamp is not None
+                and shift is not None
+                and (not previous or 0 <= stamp + shift - time < max_jump)
+            ):
                 time = stamp + shift
             else:  # no timestamp, or recordings joined end to end
                 time += _duration(previous, stream) if previous else 0
@@ -130,6 +145,10 @@ def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Vi
             bad_packets += 1
             if bad_packets > MAX_BAD_PACKETS:
                 raise _damaged(f"over {MAX_BAD_PACKETS} frames cannot be decoded") from None
+
+
+def _clock_may_jump(container: InputContainer) -> bool:
+    return bool(container.format.flags & av.format.Flags.ts_discont.value)
 
 
 def _seek(container: InputContainer, stream: av.VideoStream, seconds: float) -> bool:

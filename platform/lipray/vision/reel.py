@@ -1,0 +1,36 @@
+"""Where crops are collected."""
+
+import numpy as np
+
+from lipray.vision.geometry import CROP_SIDE, Pose
+from lipray.vision.picture import Picture, Plane
+
+FACE_RADIUS = 110  # about the mouth: holds the crop and the template, with room to move
+
+
+class Reel:
+    """Crops in one buffer that grows in place; stacking a list of them would need twice their memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._bytes = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._bytes) // self.size**2
+
+    def put(self, index: int, crop: np.ndarray) -> None:
+        area = self.size**2
+        while len(self) < index:
+            self._bytes += bytes(area)
+        self._bytes[index * area : (index + 1) * area] = crop.data
+
+    def cut(self, index: int, plane: Plane, pose: Pose) -> None:
+        self.put(index, plane.grey(pose.window(CROP_SIDE / self.size), self.size, self.size))
+
+    def region(self, picture: Picture, pose: Pose) -> Plane:
+        """All of the picture that a crop or a template at about `pose` needs."""
+        step = CROP_SIDE / self.size
+        return picture.luma.around(pose.window(step), FACE_RADIUS / step)
+
+    def pixels(self) -> np.ndarray:
+        return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)
