@@ -7,6 +7,9 @@ from pydantic import Field
 from lipray.config.section import PathSetting, Section
 
 DEFAULT_BOOST = 3.0
+MAX_WEIGHT = 50
+
+Weight = Annotated[float, Field(ge=-MAX_WEIGHT, le=MAX_WEIGHT)]
 
 
 class DecodeConfig(Section):
@@ -24,11 +27,11 @@ class DecodeConfig(Section):
     """A JSGF file. A result is a whole sentence of one of its public rules."""
     language_model: PathSetting | None = None
     """An n-gram model in ARPA format, plain or gzipped."""
-    language_model_weight: float | None = Field(default=None, ge=0)
+    language_model_weight: float | None = Field(default=None, ge=0, le=MAX_WEIGHT)
     """What the language model's log probability is multiplied by. Left out, it is chosen on validation."""
-    word_bonus: float | None = None
+    word_bonus: Weight | None = None
     """Added to the natural-log score for each word. Left out, it is chosen on validation."""
-    boost: dict[str, float] | list[str] = {}
+    boost: dict[str, Weight] | list[str] = {}
     """Words to favour, each with what it adds to the natural-log score. In a plain list, each adds 3."""
     automatic: bool = True
     """With no words, phrases, grammar or language model given, learn guidance from the training text,

@@ -1,0 +1,134 @@
+"""CTC decoding of any model's output."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lipray.decoding.alignment import align_words
+from lipray.decoding.alphabet import Alphabet, Normalise
+from lipray.decoding.exact import prefix_search
+from lipray.decoding.guidance import Guidance
+from lipray.decoding.guide import compile_guidance
+from lipray.decoding.results import Hypothesis, Word
+from lipray.decoding.scores import probabilities
+from lipray.decoding.search import beam_search, trace
+from lipray.errors import LiprayError
+from lipray.units import SECONDS_PER_FRAME
+
+# How far behind the best, in natural-log units, a prefix may fall. Under guidance the best so far may turn
+# out to be forbidden or unlikely, so more must be kept; a grammar has few branches, and can afford most.
+PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 7.0, 14.0, 30.0
+# A word in its context may be this much likelier, in natural-log units, than the speller expected.
+CONTEXT_SURPRISE = 3.0
+
+
+class BeamDecoder:
+    """Prefix beam search. `labels` has one entry for each column of the scores, the blank's included.
+
+    `separator` is the label between words. `normalise` is applied to the words of the guidance.
+    `margin=math.inf` turns off all pruning but the beam's width. One decoder may serve many threads.
+    """
+
+    def __init__(
+        self,
+        labels: Sequence[str],
+        blank: int = 0,
+        beam_width: int = 64,
+        guidance: Guidance | None = None,
+        *,
+        separator: str = " ",
+        normalise: Normalise = str,
+        margin: float | None = None,
+    ) -> None:
+        self.guidance = guidance or Guidance()
+        self.beam_width = _positive("beam_width", beam_width)
+        self._alphabet = Alphabet(labels, blank, separator, normalise)
+        self._guide = compile_guidance(self.guidance, self._alphabet)
+        margin = _default_margin(self.guidance) if margin is None else margin
+        if not margin > 0:
+            raise LiprayError(f"margin is {margin}; it must be above 0")
+        self._ratio = math.exp(-margin)
+        surprise = CONTEXT_SURPRISE * self._guide.ngram_weight
+        self._headroom = math.exp(max(self.guidance.word_bonus, 0) + self._top_boost + surprise)
+
+    def decode(self, log_probs: Any, *, n_best: int = 5, beam_width: int | None = None) -> list[Hypothesis]:
+        """The best distinct texts for (frames, tokens) log probabilities, best first. An empty list means
+        that no sentence that the guidance allows fits them."""
+        probs = probabilities(log_probs, len(self._alphabet))
+        width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
+        if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
+            width = min(width, len(self._alphabet) ** len(probs))
+        scores, links, trail = beam_search(
+            probs,
+            self._alphabet.blank,
+            self._guide,
+            width,
+            self._ratio,
+            self._headroom,
+            _positive("n_best", n_best),
+        )
+        found: dict[str, Hypothesis] = {}
+        buffer = np.empty(len(probs), np.int32)
+        for row in (-scores).argsort():
+            if len(found) == n_best or scores[row] == -math.inf:
+                break
+            tokens = buffer[trace(trail, int(links[row]), buffer) :].tolist()
+            text = self._alphabet.text(tokens)
+            found.setdefault(text, Hypothesis(text, float(scores[row]), tuple(tokens)))
+        return list(found.values())
+
+    def decode_batch(
+        self, log_probs: Any, lengths: Sequence[int], *, n_best: int = 5
+    ) -> list[list[Hypothesis]]:
+        """Decodes padded (batch, frames, tokens) scores. What lies past each true length is never read."""
+        if len(lengths) != len(log_probs):
+            raise LiprayError(
+                f"there are {len(lengths)} lengths for a batch of {len(log_probs)}; "
+                "give scores as (batch, frames, tokens), and one length for each"
+            )
+        results = []
+        for index, (scores, length) in enumerate(zip(log_probs, lengths, strict=True)):
+            if not 0 <= length <= len(scores) or length != int(length):
+                raise LiprayError(
+                    f"lengths[{index}] is {length}; give a count of frames from 0 to {len(scores)}"
+                )
+            results.append(self.decode(scores[: int(length)], n_best=n_best))
+        return results
+
+    def decode_exact(self, log_probs: Any, *, max_work: int = 2_000_000) -> list[Hypothesis]:
+        """The one provably best hypothesis, or an empty list for no match. The work, in prefixes times
+        frames, can grow exponentially on unsure scores: at `max_work` it gives up with a LiprayError."""
+        probs = probabilities(log_probs, len(self._alphabet))
+        reward = max(self.guidance.word_bonus + self._top_boost, 0)
+        best = prefix_search(probs, self._alphabet.blank, self._guide, reward, max_work)
+        return [] if best is None else [Hypothesis(self._alphabet.text(best[1]), *best)]
+
+    def align(
+        self, log_probs: Any, text: str | Hypothesis, *, seconds_per_frame: float = SECONDS_PER_FRAME
+    ) -> tuple[Word, ...]:
+        """The times of each word of a text, and the probability that the scores give it there."""
+        if isinstance(text, str):
+            tokens = self._alphabet.tokens(self._alphabet.space.join(self._alphabet.words(text, "text")))
+        else:
+            tokens = np.array(text.tokens, np.int64)
+        return align_words(
+            probabilities(log_probs, len(self._alphabet)), tokens, self._alphabet, seconds_per_frame
+        )
+
+    @property
+    def _top_boost(self) -> float:
+        return max([0.0, *(boost for _, boost in self.guidance.boost)])
+
+
+def _default_margin(guidance: Guidance) -> float:
+    if guidance.phrases is not None or guidance.grammar is not None:
+        return GRAMMAR_MARGIN
+    return PLAIN_MARGIN if guidance == Guidance() else GUIDED_MARGIN
+
+
+def _positive(name: str, count: int) -> int:
+    if count < 1:
+        raise LiprayError(f"{name} is {count}; it must be at least 1")
+    return int(count)

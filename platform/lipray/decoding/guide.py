@@ -1,0 +1,90 @@
+"""Guidance, compiled for one model's labels into what the search walks."""
+
+import math
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+import numpy as np
+
+from lipray.decoding.alphabet import Alphabet
+from lipray.decoding.grammar import grammar_language
+from lipray.decoding.guidance import Guidance
+from lipray.decoding.language import Language
+from lipray.decoding.ngrams import INDIFFERENT, MARKERS, NgramModel
+from lipray.decoding.speller import WordWeights, build_speller
+from lipray.errors import LiprayError
+
+
+class Guide(NamedTuple):
+    """The speller and the language model, which the search composes as it goes. Flat, for Numba."""
+
+    spelling_states: np.ndarray
+    spelling_arcs: np.ndarray
+    ngram_states: np.ndarray
+    ngram_arcs: np.ndarray
+    ngram_start: int
+    ngram_weight: float
+    separator: int
+    """A token, or -1."""
+    end: int
+    """The speller's symbol for the end of the input."""
+
+
+def compile_guidance(guidance: Guidance, alphabet: Alphabet) -> Guide:
+    if alphabet.has_word_pieces and guidance != Guidance():
+        raise LiprayError("guidance needs labels that are characters, not word pieces; decode without it")
+    model = guidance.language_model or INDIFFERENT
+    weight = guidance.language_model_weight if guidance.language_model else 0.0
+    symbols, boosts = _symbols(model, alphabet), word_boosts(guidance, alphabet)
+    language = allowed_language(guidance, alphabet)
+    # An unknown word pays for its letters too, or running words together would be cheaper than reading them.
+    unknown_letter = None if language else -weight * math.log(len(alphabet))
+    weights = WordWeights(
+        symbols, weight * model.unigrams.astype(float), guidance.word_bonus, boosts, unknown_letter
+    )
+    speller = build_speller(language or Language.of_words(symbols | boosts), alphabet, weights)
+    separator = -1 if alphabet.separator is None else alphabet.separator
+    return Guide(*speller, *model.automaton, model.start, weight, separator, len(alphabet))
+
+
+def allowed_language(guidance: Guidance, alphabet: Alphabet) -> Language | None:
+    """The sentences that satisfy all constraints, or None if there are no constraints."""
+    languages = []
+    if guidance.words is not None:
+        lines = _lines("words", guidance.words, alphabet)
+        if not alphabet.space and any(len(line) > 1 for line in lines):
+            raise LiprayError("words: this model's labels do not separate words; use phrases or a grammar")
+        boosted = [word for word, boost in word_boosts(guidance, alphabet).items() if boost > 0]
+        languages.append(Language.of_words([word for line in lines for word in line] + boosted))
+    if guidance.phrases is not None:
+        languages.append(Language.of_phrases(_lines("phrases", guidance.phrases, alphabet)))
+    if guidance.grammar is not None:
+        languages.append(grammar_language(guidance.grammar, alphabet))
+    return reduce(and_, languages) if languages else None
+
+
+def word_boosts(guidance: Guidance, alphabet: Alphabet) -> dict[str, float]:
+    return {word: boost for text, boost in guidance.boost for word in alphabet.words(text, "boost")}
+
+
+def _lines(name: str, lines: tuple[str, ...], alphabet: Alphabet) -> list[list[str]]:
+    split = [alphabet.words(line, f"{name} line {number}") for number, line in enumerate(lines, 1)]
+    if not any(split):
+        raise LiprayError(f"{name} is empty; list some, or leave it out")
+    return [words for words in split if words]
+
+
+def _symbols(model: NgramModel, alphabet: Alphabet) -> dict[str, int]:
+    """A general model knows words that these labels cannot spell; those just never come up."""
+    symbols = {}
+    # Likeliest last, so that it wins when two words, such as "May" and "may", normalise to one.
+    for symbol in (np.argsort(model.unigrams[len(MARKERS) :], kind="stable") + len(MARKERS)).tolist():
+        words = alphabet.split(model.vocabulary[symbol])
+        if len(words) == 1 and alphabet.can_spell(words[0]):
+            symbols[words[0]] = symbol
+    if not symbols and model is not INDIFFERENT:
+        raise LiprayError(
+            "language_model: the model can spell none of its words; check their script and case"
+        )
+    return symbols

@@ -1,0 +1,270 @@
+"""The search core: CTC prefix beam search through a guide, compiled by Numba.
+
+It works on probabilities, rescaled at each frame, so that summing over alignments costs no logarithms.
+Numba notices a change only in the file of the function that is called, so all that these call is here.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from lipray.decoding.automaton import NONE
+from lipray.decoding.guide import Guide
+
+PREFIX = np.dtype(
+    [
+        ("hash", np.uint64),  # of all its tokens, and so its identity
+        ("parent_hash", np.uint64),
+        ("ending", np.uint64),  # its last eight tokens, a byte each
+        ("blank", np.float64),  # the weight of its alignments that end in a blank
+        ("label", np.float64),  # and of those that end in its last token
+        ("gain", np.float64),  # the guide's factor for that token
+        ("token", np.int32),
+        ("spelling", np.int32),  # the guide's two states
+        ("history", np.int32),
+        ("link", np.int32),  # its row of the trail; while it is only a candidate, ~ its parent's row
+    ]
+)
+RECOMBINE_FRAMES = 8
+
+# Without Numba's runtime (_nrt), a function can allocate nothing, and pays for no reference counts.
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+helper = njit(
+    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+)
+
+
+@helper
+def _follow(states: np.ndarray, arcs: np.ndarray, state: int, symbol: int) -> tuple[int, float]:
+    """The arc that `symbol` takes from `state` or its fallbacks, or NONE, and the weight of going there."""
+    weight = 0.0
+    while state != NONE:
+        low, stop = states[state]["first_arc"] + 0, states[state + 1]["first_arc"] + 0
+        if low + symbol < stop and arcs[low + symbol]["symbol"] == symbol:  # a state with every symbol
+            return low + symbol, weight + arcs[low + symbol]["weight"]
+        count = stop - low
+        while count > 1:
+            half = count >> 1
+            low += half if arcs[low + half]["symbol"] <= symbol else 0
+            count -= half
+        if count and arcs[low]["symbol"] == symbol:
+            return low, weight + arcs[low]["weight"]
+        weight += states[state]["fallback_weight"]
+        state = states[state]["fallback"] + 0
+    return NONE, -math.inf
+
+
+@kernel
+def advance(guide: Guide, spelling: int, history: int, token: int) -> tuple[int, int, float, bool]:
+    """The guide's states after a token, its log weight (-inf if forbidden), and whether it ended a word."""
+    arc, weight = _follow(guide.spelling_states, guide.spelling_arcs, spelling, token)
+    if arc == NONE:
+        return spelling, history, weight, False
+    word = guide.spelling_arcs[arc]["word"] + 0
+    if word != NONE:
+        ngram, log_prob = _follow(guide.ngram_states, guide.ngram_arcs, history, word)
+        history = guide.ngram_arcs[ngram]["target"]
+        weight += guide.ngram_weight * log_prob
+    return guide.spelling_arcs[arc]["target"] + 0, history, weight, word != NONE
+
+
+@kernel
+def final_weight(guide: Guide, spelling: int, history: int) -> float:
+    """The log weight of stopping here; -inf in the middle of a sentence."""
+    weight = 0.0
+    if guide.separator != NONE:
+        spelling, history, weight, _ = advance(guide, spelling, history, guide.separator)
+    return weight + advance(guide, spelling, history, guide.end)[2]
+
+
+@helper
+def _slot(table: np.ndarray, mask: int, beam: np.ndarray, key: np.uint64) -> int:
+    """Where the hash table has the beam's row with this hash, or the NONE where it would go."""
+    slot = np.int64(key >> np.uint64(32)) & mask
+    while table[slot] != NONE and beam[table[slot]]["hash"] != key:
+        slot = (slot + 1) & mask
+    return int(slot)
+
+
+@helper
+def _mix(key: np.uint64, value: int) -> np.uint64:
+    key = (key + np.uint64(value + 1)) * np.uint64(0x9E3779B97F4A7C15)
+    return key ^ (key >> np.uint64(29))
+
+
+@helper
+def _keep_best(
+    pool: np.ndarray, count: int, width: int, floor: float, spare: np.ndarray
+) -> tuple[int, float]:
+    """Packs the at most `width` best prefixes above `floor` at the front. Gives their count and new floor."""
+    above = 0
+    for row in range(count):
+        spare[above] = total = pool[row]["blank"] + pool[row]["label"]
+        above += total > floor
+    ties = 0
+    if above > width:
+        low, high, rank = 0, above - 1, width - 1
+        while low < high:  # quickselect, as np.partition takes seconds to compile
+            pivot, left, right = spare[rank], low, high
+            while left <= right:
+                while spare[left] > pivot:
+                    left += 1
+                while spare[right] < pivot:
+                    right -= 1
+                if left <= right:
+                    spare[left], spare[right] = spare[right], spare[left]
+                    left, right = left + 1, right - 1
+            low, high = left if right < rank else low, right if rank < left else high
+        floor = spare[rank]
+        for row in range(width):
+            ties += spare[row] == floor
+    kept = 0
+    for row in range(count):
+        total = pool[row]["blank"] + pool[row]["label"]
+        tied = ties > 0 and total == floor
+        pool[kept] = pool[row]
+        kept += (total > floor) | tied
+        ties -= tied
+    return kept, floor
+
+
+@helper
+def _recombine(pool: np.ndarray, count: int, n_best: int, keys: np.ndarray, totals: np.ndarray) -> None:
+    """Prefixes that differ only long ago share their future, so all but the best few can be dropped.
+    Otherwise they fill the beam on long input, and leave no room for doubts about the present."""
+    for row in range(count):
+        keys[row] = _mix(_mix(pool[row]["ending"], pool[row]["spelling"] + 0), pool[row]["history"] + 0)
+        totals[row] = pool[row]["blank"] + pool[row]["label"]
+    for row in range(count):
+        better = 0
+        for other in range(count):
+            better += (keys[other] == keys[row]) & (totals[other] > totals[row])
+        if better >= n_best:
+            pool[row]["blank"] = pool[row]["label"] = 0.0
+
+
+@helper
+def _stay(
+    beam: np.ndarray, count: int, pool: np.ndarray, table: np.ndarray, probs: np.ndarray, blank: int,
+    guide: Guide, frames_left: int,
+) -> tuple[int, float, float]:  # fmt: skip
+    """Carries each prefix over a frame into the pool, with what it gains from its parent in the beam.
+    Gives the mask of the hash table, which now holds the beam, and the best and worst weights."""
+    mask = 3
+    while mask < 4 * count - 1:
+        mask = 2 * mask + 1
+    for slot in range(mask + 1):
+        table[slot] = NONE
+    for row in range(count):
+        table[_slot(table, mask, beam, beam[row]["hash"])] = row
+    best, worst = 0.0, math.inf
+    for row in range(count):
+        old = beam[row]
+        label = old["label"]
+        parent_row = table[_slot(table, mask, beam, old["parent_hash"])]
+        if parent_row != NONE:
+            parent = beam[parent_row]
+            label += (parent["blank"] + parent["label"] * (parent["token"] != old["token"])) * old["gain"]
+        can_finish = guide.spelling_states[old["spelling"]]["frames_needed"] <= frames_left
+        pool[row] = old
+        pool[row]["blank"] = (old["blank"] + old["label"]) * probs[blank] * can_finish
+        pool[row]["label"] = label * probs[old["token"]] * can_finish
+        total = pool[row]["blank"] + pool[row]["label"]
+        best, worst = total if total > best else best, total if total < worst else worst
+    return mask, best, worst
+
+
+@helper
+def _extend(old: np.void, new: np.void, token: int, weight: float, guide: Guide, frames_left: int) -> float:
+    """Makes `new` the prefix `old` plus a token, reached with `weight`. Gives that times the guide's gain."""
+    spelling, history, log_gain, _ = advance(guide, old["spelling"] + 0, old["history"] + 0, token)
+    if log_gain == -math.inf or guide.spelling_states[spelling]["frames_needed"] > frames_left:
+        return 0.0
+    new["hash"], new["parent_hash"] = _mix(old["hash"], token), old["hash"]
+    new["ending"] = (old["ending"] << np.uint64(8)) + np.uint64(token + 1)
+    new["gain"] = math.exp(log_gain) if log_gain else 1.0
+    new["blank"], new["label"] = 0.0, weight * new["gain"]
+    new["token"], new["spelling"], new["history"], new["link"] = token, spelling, history, ~old["link"]
+    return float(new["label"])
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def beam_search(
+    probs: np.ndarray, blank: int, guide: Guide, width: int, ratio: float, headroom: float, n_best: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Searches (frames, tokens) probabilities, dropping what falls under `ratio` times the best prefix.
+    A token is not tried if it would need the guide to multiply it by more than `headroom` to survive.
+
+    Gives the last beam's log scores and rows of the trail, and the trail: (parent's row, token) pairs.
+    """
+    num_frames, num_tokens = probs.shape
+    beam, pool = np.empty(3 * width, PREFIX), np.empty(3 * width, PREFIX)
+    table, keys, spare = np.empty(8 * width, np.int32), np.empty(width, np.uint64), np.empty(3 * width)
+    trail, trail_size = np.empty(4 * width + 8 * num_frames, np.int32), 2
+    root = beam[0]
+    root["hash"], root["parent_hash"], root["ending"], root["token"], root["link"] = 1, 0, 0, blank, 0
+    root["blank"], root["label"], root["spelling"], root["history"] = 1.0, 0.0, 0, guide.ngram_start
+    count, log_scale = 1, 0.0
+    for frame in range(num_frames):
+        now, frames_left = probs[frame], num_frames - 1 - frame
+        mask, best, worst = _stay(beam, count, pool, table, now, blank, guide, frames_left)
+        size, floor = count, worst * (1 - 1e-9) if count == width else 0.0
+        likeliest = 0
+        for token in range(num_tokens):
+            likeliest = token if now[token] > now[likeliest] else likeliest
+        for turn in range(num_tokens):
+            token = turn + likeliest  # the likeliest goes first, to raise the floor for the rest
+            token -= num_tokens if token >= num_tokens else 0
+            floor = best * ratio if best * ratio > floor else floor
+            if token == blank or now[token] * headroom <= floor:
+                continue
+            for row in range(count):
+                old = beam[row]
+                weight = (old["blank"] + old["label"] * (old["token"] != token)) * now[token]
+                if (
+                    weight * headroom > floor
+                    and table[_slot(table, mask, beam, _mix(old["hash"], token))] == NONE
+                ):
+                    weight = _extend(old, pool[size], token, weight, guide, frames_left)
+                    size += weight > floor
+                    best = weight if weight > best else best
+            if size > 2 * width:
+                size, floor = _keep_best(pool, size, width, floor, spare)
+        floor = best * ratio if best * ratio > floor else floor
+        count, _ = _keep_best(pool, size, width, floor * (1 - 1e-9), spare)
+        if count == 0:
+            break
+        if ratio > 0 and frame % RECOMBINE_FRAMES == 0:
+            _recombine(pool, count, n_best, keys, spare)
+        if trail_size + 2 * count > len(trail):
+            longer = np.empty(2 * len(trail), np.int32)
+            for index in range(trail_size):
+                longer[index] = trail[index]
+            trail = longer
+        for row in range(count):
+            beam[row] = pool[row]
+            new = beam[row]
+            new["blank"] /= best
+            new["label"] /= best
+            if new["link"] < 0:
+                trail[trail_size], trail[trail_size + 1] = ~new["link"], new["token"]
+                new["link"] = trail_size
+                trail_size += 2
+        log_scale += math.log(best)
+    scores, links = np.empty(count), np.empty(count, np.int32)
+    for row in range(count):
+        last = beam[row]
+        ending = final_weight(guide, last["spelling"] + 0, last["history"] + 0)
+        scores[row], links[row] = log_scale + math.log(last["blank"] + last["label"]) + ending, last["link"]
+    return scores, links, trail
+
+
+@kernel
+def trace(trail: np.ndarray, link: int, tokens: np.ndarray) -> int:
+    """Writes a prefix's tokens at the end of `tokens`, and gives the index of the first."""
+    start = len(tokens)
+    while link:
+        start -= 1
+        tokens[start], link = trail[link + 1], trail[link]
+    return start
