@@ -5,12 +5,15 @@ from uuid import uuid4
 
 import pytest
 
+from support.needs import ROOT
 from support.s3 import BUCKET, free_ports, s3_environment, seaweedfs
 
-# Set before any test runs: Ray's workers inherit it whichever fixture starts first, and no test can reach AWS.
+# Set before any test, so that Ray's workers inherit it whichever fixture starts first.
 (S3_PORT,) = free_ports(1)
 os.environ.update(s3_environment(S3_PORT))
 os.environ.pop("RAY_ADDRESS", None)
+# Workers and subprocesses import the code under test and `support`, as the tests do.
+os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("platform", "tests"))
 
 
 @pytest.fixture(scope="session")

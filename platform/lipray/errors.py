@@ -18,6 +18,9 @@ class Reason(StrEnum):
     TOO_LARGE = "too_large"
     TOO_LONG = "too_long"
     DECODER_CRASH = "decoder_crash"
+    NO_TEXT = "no_text"
+    BAD_TIMES = "bad_times"
+    TOO_FEW_FRAMES = "too_few_frames"
 
 
 class VideoError(LiprayError):

@@ -1,7 +1,7 @@
 """Datasets made straight from pixels, without video or Ray."""
 
 from lipray.config.crop import CropConfig
-from lipray.config.data import TextConfig
+from lipray.config.data import DataConfig
 from lipray.shards.codec import encode_crop
 from lipray.shards.commit import commit
 from lipray.shards.files import write_shard
@@ -22,4 +22,4 @@ def write_dataset(folder, rows, *, clips_per_shard=8):
         for first in range(0, len(entries), clips_per_shard):
             batch, crops = zip(*entries[first : first + clips_per_shard], strict=True)
             shards[write_shard(folder, batch, crops)] = batch
-    return commit(folder, shards, [], CropConfig(size=pixels.shape[-1]), TextConfig())
+    return commit(folder, shards, [], DataConfig(source="", crop=CropConfig(size=pixels.shape[-1])))

@@ -47,7 +47,8 @@ def seaweedfs(folder, port):
     )
     command = [
         program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
-        "-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=100",
+        "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100",
+        "-master.electionTimeout=200ms",  # or the first write waits 15 s for a lone master to elect itself
         "-s3", f"-s3.config={folder / 's3.json'}", *(f"-{name}={value}" for name, value in ports.items()),
     ]  # fmt: skip
     log = folder / "weed.log"

@@ -14,7 +14,7 @@ from lipray.config.crop import CropConfig
 from lipray.config.data import TextConfig
 from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
-from lipray.shards.files import INDEX, MANIFEST, REJECTED, SHARDS, VERSIONS, read_table
+from lipray.shards.files import INDEX, MANIFEST, REJECTED, SHARDS, VERSIONS, read_table, records_of
 from lipray.shards.holds import hold
 from lipray.shards.schema import FORMAT_VERSION, SHARD_SCHEMA, Manifest
 from lipray.storage import Location, locate
@@ -92,6 +92,11 @@ class Dataset:
 
     def rejected(self) -> pa.Table:
         return read_table(self.version_folder / REJECTED)
+
+    def splits_by_id(self) -> dict[str, Split]:
+        """The split of every listed clip, kept or rejected."""
+        tables = [read_table(self.version_folder / name, ["id", "split"]) for name in (INDEX, REJECTED)]
+        return {clip: split for table in tables for clip, split in records_of(table, ["id", "split"])}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,8 +16,11 @@ SHARDS = "shards"
 VERSIONS = "versions"
 INDEX = "clips.parquet"
 REJECTED = "rejected.parquet"
+FAILED_ATTEMPT = "rejected-in-failed-attempt.parquet"
+FILE_HASHES = "file-hashes.json"
 CONTACT_SHEET = "contact-sheet.png"
 
+PARALLEL_REQUESTS = 32
 ROWS_PER_GROUP = 8  # a single crop costs the reading of its whole group
 
 
@@ -49,7 +53,10 @@ def parquet_bytes(records: Sequence[tuple[object, ...]], schema: pa.Schema, **op
 def open_parquet(path: UPath) -> Iterator[pq.ParquetFile]:
     # Without cache_type, s3fs reads 50 MB ahead of each column. Local files ignore it.
     with path.fs.open(path.path, cache_type="none") as file:
-        yield pq.ParquetFile(file, pre_buffer=True, page_checksum_verification=True)
+        try:
+            yield pq.ParquetFile(file, pre_buffer=True, page_checksum_verification=True)
+        except (OSError, pa.ArrowInvalid) as error:  # Arrow does not say which file is damaged
+            raise OSError(f"cannot read {path}: {error}") from error
 
 
 def read_table(path: UPath, columns: Sequence[str] | None = None) -> pa.Table:
@@ -76,7 +83,7 @@ def rows_of(table: pa.Table) -> list[Row]:
     return list(map(Row, labels, facts))
 
 
-def records_of(table: pa.Table, columns: Iterable[str]) -> Iterator[tuple[object, ...]]:
+def records_of(table: pa.Table, columns: Iterable[str]) -> Iterator[tuple[Any, ...]]:
     return zip(*(table[name].to_pylist() for name in columns), strict=True)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from lipray.config.crop import CropConfig
-from lipray.config.data import TextConfig
+from lipray.config.data import SplitConfig, TextConfig
 from lipray.config.section import Section
 from lipray.corpora.clip import Split
 
@@ -47,7 +47,7 @@ class Rejection(NamedTuple):
     id: str
     path: str
     text: str
-    split: Split
+    split: str
     speaker: str
     reason: str
     message: str
@@ -91,6 +91,7 @@ class Manifest(Section):
     """The folder in versions/ that holds the index, the rejections and the contact sheet."""
     crop: CropConfig
     text: TextConfig
+    split: SplitConfig
     counts: dict[Split, int]
     shards: dict[Split, list[str]]
     """File names in shards/."""

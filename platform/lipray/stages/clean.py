@@ -1,0 +1,131 @@
+"""Deleting the stored crops that nothing needs any more. This needs no Ray."""
+
+import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from upath import UPath
+
+from lipray.config.recipe import Recipe
+from lipray.corpora import Clip, list_clips
+from lipray.errors import LiprayError
+from lipray.shards.dataset import Dataset, dataset_folder
+from lipray.shards.files import FAILED_ATTEMPT, MANIFEST, PARALLEL_REQUESTS, SHARDS, VERSIONS, names_in
+from lipray.shards.holds import Hold, hold
+from lipray.stages.extract_plan import Shards, crop_keys, survey
+from lipray.storage import locate, storage_errors
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    files: int
+    megabytes: float
+    remarks: list[str]
+    """What is still stored although the user may think it gone, and how to be rid of it."""
+
+    def summary(self) -> str:
+        return "\n".join([f"Deleted {self.files:,} files ({self.megabytes:,.1f} MB).", *self.remarks])
+
+
+def clean(recipe: Recipe) -> Cleaning:
+    """Spare the current dataset, what unfinished jobs read, and an interrupted extraction's work."""
+    folder, remarks = dataset_folder(recipe.storage, recipe.name), []
+    try:
+        listed = [clip for clip in list_clips(recipe.data) if clip.stamp]
+    except LiprayError as error:  # a corpus that is gone is no reason to keep old crops
+        listed = None
+        remarks.append(f"The current dataset stays, and could not be compared with its corpus: {error}")
+    with storage_errors():
+        if not folder.exists():
+            raise LiprayError(f"there is no dataset at {folder}; check the recipe's name and storage")
+        with hold(folder, "clean") as others:
+            if busy := next((other for other in others if other.purpose == "extract"), None):
+                raise LiprayError(f"process {busy.pid} on {busy.host} is extracting; clean when it has ended")
+            current = Dataset.find(folder)
+            spared = list(
+                _still_needed(folder, current, others, locate(recipe.storage) / "runs" / recipe.name)
+            )
+            remarks += [f"Kept the older dataset {dataset.id}: {why}" for dataset, why in spared]
+            versions = [dataset for dataset, _ in spared] + ([current] if current else [])
+            stored = survey(folder, current)
+            sizes = _delete_all_but(
+                folder, versions, _uncommitted_work(stored, current, listed or [], recipe)
+            )
+    if current and listed is not None and (gone := _unlisted(stored, current, listed)):
+        remarks.append(
+            f"The current dataset still has {len(gone):,} clips that the corpus no longer has, such as "
+            f"{min(gone)}. Run `lipray extract`, then clean again."
+        )
+    return Cleaning(len(sizes), sum(sizes) / 1e6, remarks)
+
+
+def _still_needed(
+    folder: UPath, current: Dataset | None, holds: Iterable[Hold], runs: UPath
+) -> Iterator[tuple[Dataset, str]]:
+    """The older versions that must stay, each with the reason."""
+    readers = {each.version: each for each in holds}
+    unfinished = {
+        json.loads((run / "run.json").read_bytes())["dataset"]: run
+        for run in (runs / name for name in names_in(runs))
+        if (run / "run.json").exists() and not (run / "result.json").exists()
+    }
+    for version in names_in(folder / VERSIONS):
+        dataset = Dataset.find(folder, version)
+        if dataset is None or dataset == current:
+            continue
+        if reader := readers.get(version):
+            yield (
+                dataset,
+                f"process {reader.pid} on {reader.host} is reading it. Clean again when it has ended.",
+            )
+        elif (run := unfinished.get(dataset.id)) and not (current and current.id == dataset.id):
+            yield dataset, f"an unfinished run trains on it. To give that up, delete {run} and clean again."
+
+
+def _uncommitted_work(
+    stored: Shards, current: Dataset | None, listed: list[Clip], recipe: Recipe
+) -> set[str]:
+    """Shards that have crops which the next extraction will want, and none that it will not."""
+    wanted = set(crop_keys(listed, recipe))
+    missing = wanted - {row.facts.crop_key for name in _shards_of(current) for row in stored.get(name, [])}
+    keys = {name: {row.facts.crop_key for row in rows} for name, rows in stored.items()}
+    return {name for name, held in keys.items() if held <= wanted and held & missing}
+
+
+def _unlisted(stored: Shards, current: Dataset, listed: list[Clip]) -> set[str]:
+    held = {row.labels.id for name in _shards_of(current) for row in stored.get(name, [])}
+    return held - {clip.id for clip in listed}
+
+
+def _shards_of(dataset: Dataset | None) -> list[str]:
+    return [name for names in dataset.manifest.shards.values() for name in names] if dataset else []
+
+
+def _delete_all_but(folder: UPath, versions: list[Dataset], more_shards: set[str]) -> list[int]:
+    """Returns the sizes of the deleted files."""
+    keep = {
+        SHARDS: more_shards.union(*map(_shards_of, versions)),
+        VERSIONS: {dataset.manifest.version for dataset in versions},
+    }
+    doomed = {}
+    for path, about in folder.fs.find(folder.path, detail=True).items():
+        top, *rest = path.removeprefix(f"{folder.path}/").split("/")
+        if top == FAILED_ATTEMPT or (top in keep and rest and rest[0] not in keep[top]):
+            doomed[path] = about["size"]
+
+    def delete(path: str) -> None:
+        with suppress(FileNotFoundError):  # another cleaning was faster
+            folder.fs.rm_file(path)
+
+    # Manifests go first, so that an interruption leaves no version that seems whole and is not.
+    manifests = {path for path in doomed if path.endswith(f"/{MANIFEST}")}
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        for paths in (manifests, doomed.keys() - manifests):
+            list(pool.map(delete, paths))
+    if folder.protocol != "s3":
+        for version in set(names_in(folder / VERSIONS)) - keep[VERSIONS]:
+            with suppress(FileNotFoundError):
+                (folder / VERSIONS / version).rmdir()
+    return list(doomed.values())

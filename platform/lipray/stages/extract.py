@@ -1,0 +1,170 @@
+"""The extract stage: from a corpus's videos to a committed dataset, doing only what is missing.
+
+Workers store shards as they go, and nothing stored is ever changed. So a run that is killed, or two at once,
+can only leave spare shards, which the next run uses and `lipray clean` deletes.
+"""
+
+import json
+import pickle
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from upath import UPath
+
+from lipray.config.cluster import Cluster
+from lipray.config.recipe import Recipe
+from lipray.corpora import Clip, list_clips
+from lipray.corpora.splits import assign_splits, possible_copies
+from lipray.errors import LiprayError
+from lipray.progress import progress_bar
+from lipray.shards.commit import commit
+from lipray.shards.dataset import Dataset, dataset_folder
+from lipray.shards.files import (
+    CONTACT_SHEET,
+    FAILED_ATTEMPT,
+    FILE_HASHES,
+    REJECTED,
+    parquet_bytes,
+    records_of,
+)
+from lipray.shards.holds import hold
+from lipray.shards.schema import REJECTED_SCHEMA, Rejection, fingerprint
+from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, survey
+from lipray.stages.extract_worker import Job, hash_files, make_shard
+from lipray.stages.streaming import spread
+from lipray.storage import publish, storage_errors
+from lipray.vision import Cropper, FaceModels
+
+FILES_PER_HASH_TASK = 256
+
+
+@dataclass(frozen=True)
+class Extraction:
+    dataset: Dataset
+    kept: int
+    reused: int
+    """How many of the kept clips were not decoded again."""
+    reasons: Counter[str]
+    """The rejected clips, counted by reason."""
+
+    @property
+    def rejected(self) -> int:
+        return self.reasons.total()
+
+    def summary(self) -> str:
+        folder = self.dataset.version_folder
+        reused = f" ({self.reused:,} reused)" if self.reused else ""
+        details = f" ({_tally(self.reasons)}). Details: {folder / REJECTED}" if self.rejected else "."
+        splits = ", ".join(f"{count:,} {split}" for split, count in self.dataset.manifest.counts.items())
+        listed = self.kept + self.rejected
+        return (
+            f"{listed:,} clips: {self.kept:,} kept{reused}, {self.rejected:,} rejected{details}\n"
+            f"Dataset {self.dataset.id}: {splits}. Worst tracked crops: {folder / CONTACT_SHEET}"
+        )
+
+
+def extract(recipe: Recipe, cluster: Cluster) -> Extraction:
+    """Bring the recipe's dataset up to date with its corpus. Call it inside `ray_session()`."""
+    folder = dataset_folder(recipe.storage, recipe.name)
+    workers = cluster.extract.workers
+    clips = list_clips(recipe.data)
+    with storage_errors(), hold(folder, "extract"):
+        current = Dataset.find(folder)
+        clips = assign_splits(
+            clips,
+            recipe.data,
+            earlier=current.splits_by_id() if current and current.manifest.split == recipe.data.split else {},
+            digests=_hash_possible_copies(clips, folder, workers),
+            task=recipe.task,
+        )
+        plan = make_plan(clips, recipe, survey(folder, current), _rejections(current))
+        decoded = _carry_out(plan, recipe, folder, workers, listed=len(clips))
+        _refuse_leaks(plan.shards)
+        dataset = commit(folder, plan.shards, plan.rejections, recipe.data)
+        (folder / FAILED_ATTEMPT).unlink(missing_ok=True)
+    kept = sum(dataset.manifest.counts.values())
+    return Extraction(dataset, kept, kept - decoded, _reasons(plan.rejections))
+
+
+def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | None) -> dict[str, str]:
+    """Content hashes by path. They are stored, so that a rerun reads only the files that changed."""
+    paths = set(possible_copies(clips))
+    keys = {clip.path: fingerprint(clip.path, clip.stamp) for clip in clips if clip.path in paths}
+    known = json.loads((folder / FILE_HASHES).read_bytes()) if (folder / FILE_HASHES).exists() else {}
+    digests = {path: known[key] for path, key in keys.items() if key in known}
+    if new := sorted(paths - digests.keys()):
+        groups = [
+            new[first : first + FILES_PER_HASH_TASK] for first in range(0, len(new), FILES_PER_HASH_TASK)
+        ]
+        with progress_bar("Looking for copies", len(paths)) as show:
+            for found in spread(hash_files, groups, workers):
+                digests |= found
+                show(len(digests), "")
+    if (by_key := {keys[path]: digest for path, digest in digests.items()}) != known:
+        publish(folder / FILE_HASHES, json.dumps(by_key).encode())
+    return digests
+
+
+def _carry_out(plan: Plan, recipe: Recipe, folder: UPath, workers: int | None, *, listed: int) -> int:
+    """Turn the plan's orders into its shards and rejections. Returns the number of new crops."""
+    _refuse_too_many(plan.rejections, listed, recipe, folder)
+    to_decode = [order.clip for order in plan.orders if not order.stored_in]
+    needs_faces = recipe.data.crop.mode == "face" and not all(clip.cropped for clip in to_decode)
+    models = FaceModels.load(recipe.data.face_models) if needs_faces else None
+    job = Job(recipe, folder, pickle.dumps(partial(Cropper, recipe.data.crop, models, recipe.limits)))
+    done, decoded, started = 0, 0, time.monotonic()
+    with progress_bar("Extracting", len(plan.orders)) as show:
+        for finished in spread(partial(make_shard, job), batches(plan, recipe), workers):
+            plan.shards |= finished.shards
+            plan.rejections += finished.rejections
+            _refuse_too_many(plan.rejections, listed, recipe, folder)
+            decoded += finished.decoded
+            done += sum(map(len, finished.shards.values())) + len(finished.rejections)
+            show(done, f"{done / (time.monotonic() - started):.0f} clips/s, {len(plan.rejections)} rejected")
+    kept = sum(map(len, plan.shards.values()))
+    assert kept + len(plan.rejections) == listed, "a clip was lost or doubled"
+    return decoded
+
+
+def _refuse_too_many(rejections: Sequence[Rejection], listed: int, recipe: Recipe, folder: UPath) -> None:
+    """Fail as soon as it is certain, rather than after the whole corpus."""
+    if len(rejections) / listed <= recipe.data.max_rejected_share and len(rejections) < listed:
+        return
+    publish(folder / FAILED_ATTEMPT, parquet_bytes(sorted(rejections), REJECTED_SCHEMA))
+    reasons = _reasons(rejections)
+    example = min(each for each in rejections if each.reason == reasons.most_common(1)[0][0])
+    raise LiprayError(
+        f"stopped after rejecting {len(rejections):,} of {listed:,} clips ({_tally(reasons)}), "
+        f"such as {example.message}\n"
+        f"Mend them, or raise data.max_rejected_share from {recipe.data.max_rejected_share:g}. "
+        f"Details: {folder / FAILED_ATTEMPT}"
+    )
+
+
+def _refuse_leaks(shards: Shards) -> None:
+    rows = [row for rows in shards.values() for row in rows]
+    trained = {row.facts.crop_digest: row.labels.id for row in rows if row.labels.split == "train"}
+    leaks = [row for row in rows if row.labels.split == "test" and row.facts.crop_digest in trained]
+    if leaks:
+        leak = min(leaks)
+        twin = trained[leak.facts.crop_digest]
+        others = f", and {len(leaks) - 1:,} more test clips have copies in train" if len(leaks) > 1 else ""
+        raise LiprayError(
+            f"{leak.labels.id} (test) has the same content as {twin} (train){others}. "
+            "Remove one of each pair, or put both in one split."
+        )
+
+
+def _rejections(dataset: Dataset | None) -> list[Rejection]:
+    return list(map(Rejection._make, records_of(dataset.rejected(), Rejection._fields))) if dataset else []
+
+
+def _reasons(rejections: Iterable[Rejection]) -> Counter[str]:
+    return Counter(sorted(rejection.reason for rejection in rejections))
+
+
+def _tally(reasons: Counter[str]) -> str:
+    return ", ".join(f"{reason} {count:,}" for reason, count in reasons.most_common())

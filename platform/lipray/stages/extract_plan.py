@@ -1,0 +1,135 @@
+"""What an extraction has to do, given the clips that are listed and the shards that are stored."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from upath import UPath
+
+from lipray.config.recipe import Recipe
+from lipray.corpora.clip import SPLITS, Clip
+from lipray.errors import Reason, VideoError
+from lipray.shards.dataset import Dataset
+from lipray.shards.files import PARALLEL_REQUESTS, SHARDS, read_rows, rows_of, stored_shards
+from lipray.shards.schema import CropFacts, Labels, Rejection, Row, fingerprint
+from lipray.units import FPS
+from lipray.vision import CROP_VERSION
+
+Shards = dict[str, list[Row]]
+
+
+class Order(NamedTuple):
+    """A clip that is in no usable shard yet."""
+
+    clip: Clip
+    crop_key: str
+    stored_in: str = ""
+    """A shard from which its crop can be copied. Without one, the video is decoded."""
+
+
+@dataclass
+class Plan:
+    shards: Shards = field(default_factory=dict)
+    rejections: list[Rejection] = field(default_factory=list)
+    orders: list[Order] = field(default_factory=list)
+
+
+def survey(folder: UPath, current: Dataset | None) -> Shards:
+    """The rows of every stored shard: the current version's, then those of older or interrupted runs."""
+    stored = set(stored_shards(folder))
+    shards: Shards = {}
+    if current:
+        index = current.index()
+        for name, row in zip(index["shard"].to_pylist(), rows_of(index), strict=True):
+            if name in stored:
+                shards.setdefault(name, []).append(row)
+    others = sorted(stored - shards.keys())
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        rows = pool.map(lambda name: read_rows(folder / SHARDS / name), others)
+        return shards | dict(zip(others, rows, strict=True))
+
+
+def crop_keys(clips: Iterable[Clip], recipe: Recipe) -> list[str]:
+    """For each clip, a hash of all that its pixels depend on."""
+    settings = fingerprint(recipe.data.crop.model_dump_json(), CROP_VERSION)
+    return [fingerprint(c.id, c.stamp, c.start, c.end, c.cropped, settings) for c in clips]
+
+
+def make_plan(clips: Sequence[Clip], recipe: Recipe, stored: Shards, rejected: Iterable[Rejection]) -> Plan:
+    """Reject what is known to be bad, keep the shards that are still right, and order the rest."""
+    plan = Plan()
+    crops = {row.facts.crop_key: (name, row.facts) for name in reversed(stored) for row in stored[name]}
+    verdicts = {rejection.key: rejection for rejection in rejected}
+    wanted: dict[tuple[Labels, str], Order] = {}
+    for clip, key in zip(clips, crop_keys(clips, recipe), strict=True):
+        name, facts = crops.get(key, ("", None))
+        if fault := fault_of_listing(clip) or (facts and fault_of_crop(clip, facts, recipe)):
+            plan.rejections.append(reject(clip, fault))
+        elif not facts and verdicts and (verdict := verdicts.get(verdict_key(clip, key, recipe))):
+            fault = VideoError(Reason(verdict.reason), verdict.message)
+            plan.rejections.append(reject(clip, fault, verdict.key))
+        else:
+            wanted[labels_of(clip), key] = Order(clip, key, name)
+    for name, rows in stored.items():
+        held = [(row.labels, row.facts.crop_key) for row in rows]
+        if all(entry in wanted for entry in held):
+            plan.shards[name] = rows
+            for entry in held:  # so that a second shard with the same row is not kept too
+                del wanted[entry]
+    plan.orders = list(wanted.values())
+    return plan
+
+
+def batches(plan: Plan, recipe: Recipe) -> list[list[Order]]:
+    """The orders for each new shard, the slowest first so that all cores finish together."""
+    # Corpora come sorted by label, and training mixes only a few shards at a time: hence the hash.
+    mixed = sorted(plan.orders, key=lambda o: (o.stored_in, fingerprint(o.clip.path), o.clip.start or 0))
+    splits = [[order for order in mixed if order.clip.split == split] for split in SPLITS]
+    size = recipe.data.clips_per_shard
+    cut = [split[first : first + size] for split in splits for first in range(0, len(split), size)]
+    return sorted(cut, key=lambda batch: -sum(not order.stored_in for order in batch))
+
+
+def labels_of(clip: Clip) -> Labels:
+    assert clip.split is not None
+    return Labels(clip.id, clip.text, clip.split, clip.speaker, *(clip.boundary or (None, None)))
+
+
+def reject(clip: Clip, fault: VideoError, key: str = "") -> Rejection:
+    split = clip.split or ""
+    return Rejection(
+        clip.id, clip.path, clip.text, split, clip.speaker, fault.reason.value, fault.message, key
+    )
+
+
+def verdict_key(clip: Clip, crop_key: str, recipe: Recipe) -> str:
+    """While this stays the same, a rejected video is not tried again."""
+    return fingerprint(crop_key, clip.text, recipe.task, recipe.limits.model_dump_json())
+
+
+def fault_of_listing(clip: Clip) -> VideoError | None:
+    if not clip.stamp:
+        return VideoError(Reason.MISSING, f"{clip.path} does not exist")
+    if not clip.text:
+        return VideoError(Reason.NO_TEXT, f"{clip.path} has no text")
+    start = clip.start or 0
+    if start < 0 or (clip.end is not None and clip.end <= start):
+        return VideoError(Reason.BAD_TIMES, f"{clip.path} has no part from {start} s to {clip.end} s")
+    return None
+
+
+def fault_of_crop(clip: Clip, facts: CropFacts, recipe: Recipe) -> VideoError | None:
+    """What the text or the limits, which can change after a crop is stored, have against it."""
+    if facts.frames > recipe.limits.max_clip_seconds * FPS + 1:
+        return VideoError(Reason.TOO_LONG, f"{clip.path} is longer than limits.max_clip_seconds; raise that")
+    # CTC separates doubled letters with a blank, so "green" takes six frames.
+    if recipe.task == "sentence" and facts.frames < len(clip.text) + sum(
+        a == b for a, b in pairwise(clip.text)
+    ):
+        message = (
+            f"{clip.path} has {facts.frames} frames, too few to spell its text; check the text and times"
+        )
+        return VideoError(Reason.TOO_FEW_FRAMES, message)
+    return None

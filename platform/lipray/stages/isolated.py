@@ -1,0 +1,122 @@
+"""Cropping in a child process, so that a video that crashes or hangs the decoder costs only itself."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING, Any
+
+from lipray.errors import Reason, VideoError
+
+if TYPE_CHECKING:
+    from lipray.vision import Crop, Cropper
+
+WALL_PER_CPU_SECOND = 4
+
+
+class IsolatedCropper:
+    """A `Cropper` behind a pipe, for one thread at a time. The child starts when needed, and ends with us.
+
+    `build` is pickled, as `partial(Cropper, config, models, limits)` can be. A video may take `cpu_seconds`.
+    After `idle_seconds` without work the child ends, which frees its memory.
+    """
+
+    def __init__(
+        self, build: "Callable[[], Cropper]", *, cpu_seconds: float, idle_seconds: float | None = None
+    ) -> None:
+        self._settings = pickle.dumps((build, cpu_seconds, idle_seconds))
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def crop(self, path: str, **options: Any) -> "Crop":
+        """As `Cropper.crop`. One death may be someone else's doing; a second is blamed on the video."""
+        deaths = 0
+        while isinstance(answer := self._ask((path, options)), int):
+            if answer > 0:
+                raise RuntimeError(f"the decoder process failed on {path}; its traceback is on stderr")
+            if answer == -signal.SIGALRM:  # waiting without computing is not the video's fault
+                raise TimeoutError(f"reading {path} stalled")
+            if answer == -signal.SIGPROF:
+                raise VideoError(Reason.DECODER_CRASH, f"{path} hangs the decoder; re-encode it")
+            deaths += answer < 0  # with 0, it ended for idleness just as we asked
+            if deaths == 2:
+                cause = signal.Signals(-answer).name
+                raise VideoError(Reason.DECODER_CRASH, f"{path} crashes the decoder ({cause}); re-encode it")
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        if self._child:
+            process, pipe = self._child
+            self._child = None
+            process.kill()
+            process.wait()
+            pipe.close()
+
+    def _ask(self, request: object) -> "Crop | Exception | int":
+        """The child's answer, or its exit code if it gave none."""
+        process, pipe = self._child or self._start()
+        try:
+            pipe.send(request)
+            answer: Crop | Exception = pipe.recv()
+        except (EOFError, OSError):
+            code = process.wait()
+            self.close()
+            return code
+        except BaseException:
+            self.close()  # or the next video would get this one's crop
+            raise
+        return answer
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        # Not multiprocessing: its children import the parent's main module, which in a worker is all of Ray.
+        pipe, theirs = Pipe()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        try:
+            pipe.send_bytes(self._settings)
+            pipe.recv_bytes()
+        except (EOFError, OSError):  # before it has seen a video, none is to blame
+            raise RuntimeError(f"the decoder process did not start (exit code {process.wait()})") from None
+        self._child = process, pipe
+        return self._child
+
+
+def _serve(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    build, cpu_seconds, idle_seconds = pickle.loads(pipe.recv_bytes())
+    cropper = build()
+    pipe.send_bytes(b"ready")
+    while pipe.poll(idle_seconds):
+        path, options = pipe.recv()
+        _set_deadline(cpu_seconds)
+        try:
+            answer = cropper.crop(path, **options)
+        except Exception as error:
+            error.add_note(f"While cropping {path}:\n{traceback.format_exc()}")
+            answer = error
+        _set_deadline(0)
+        pipe.send(answer)
+
+
+def _set_deadline(cpu_seconds: float) -> None:
+    """With no handler, these signals end the process even in the middle of C code. Zero cancels them."""
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+    signal.setitimer(signal.ITIMER_REAL, cpu_seconds * WALL_PER_CPU_SECOND)
+
+
+if __name__ == "__main__":
+    try:
+        _serve(Connection(int(sys.argv[1])))
+    except (EOFError, ConnectionError):
+        sys.exit()  # the parent is gone
