@@ -1,6 +1,7 @@
 """`lipray fetch`: download a corpus."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -27,8 +28,7 @@ def grid(
     columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
     for name in (*names, "alignments"):
         with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(name, total=None)
-            fetch_part(name, out, mirror, lambda done, total: bar.update(task, completed=done, total=total))  # noqa: B023
+            fetch_part(name, out, mirror, partial(bar.update, bar.add_task(name, total=None)))
     typer.echo(f"{', '.join(names)} and the alignments are in {out}. {_GRID_CREDIT}")
     typer.echo(f"To train on them, set data.format to grid and data.source to {out.absolute()}")
 
@@ -43,7 +43,7 @@ def _chosen(speakers: str, available: tuple[int, ...]) -> list[int]:
         named = [number for number in available if first <= number <= last]
         if not named or first < available[0] or last > available[-1]:
             raise LiprayError(
-                f"--speakers: GRID has no video of '{item.strip()}'. Choose from 1 to 34 without 21, as in 1,2."
+                f"--speakers: GRID has no video of '{item.strip()}'. Choose from 1-20 and 22-34."
             )
         chosen.update(named)
     return sorted(chosen)

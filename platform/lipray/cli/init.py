@@ -39,29 +39,31 @@ def _prepare(folder: Path) -> tuple[str, str]:
     """The template that fits the folder, and what to tell the user. Writes a manifest if one is needed."""
     from lipray.config.data import DataConfig
     from lipray.corpora import folders
+    from lipray.corpora.splits import SPLIT_NAMES
 
     manifest = folder / "manifest.csv"
     if manifest.exists():
         return "sentences.yaml", f"It reads your {manifest}."
     clips = list(folders.read(DataConfig(source=str(folder), format="folders")))
     labels = {clip.text for clip in clips}
-    if len(labels) > 1 and "" not in labels:
+    if len(labels) > 1 and "" not in labels and not labels <= SPLIT_NAMES.keys():
         return "labels.yaml", (
             f"It learns {len(labels)} labels, such as '{min(labels)}', from the {len(clips)} videos in their "
-            "folders.\nIf the folders are not named after what is said, set task: sentence and write a manifest."
+            "folders.\nIf they are not named after what is said, run init elsewhere and list them there."
         )
-    _create(manifest, _manifest([clip.id for clip in clips]))
+    _create(manifest, _manifest([(clip.id, clip.split or SPLIT_NAMES.get(clip.text, "")) for clip in clips]))
     if clips:
         return "sentences.yaml", f"{manifest} lists {len(clips)} videos: fill in the text that each one says."
     return "sentences.yaml", f"Add a row to {manifest} for each video, such as: videos/001.mp4,good morning"
 
 
-def _manifest(videos: Sequence[str]) -> str:
+def _manifest(videos: Sequence[tuple[str, str]]) -> str:
+    """A row for each path and split, with the text left for the user."""
     table = io.StringIO()
     # A spreadsheet would run a name such as "=1+1.mp4" as a formula, but not "./=1+1.mp4". The quotes keep
     # one that splits at semicolons from finding a formula further along a name.
-    rows = [(name if name[0].isalnum() else f"./{name}", "", "") for name in videos]
-    table.write("\ufeffpath,text,speaker\n")  # the mark makes Excel open and save the file as UTF-8
+    rows = [(name if name[0].isalnum() else f"./{name}", "", split) for name, split in videos]
+    table.write("\ufeffpath,text,split\n")  # the mark makes Excel open and save the file as UTF-8
     csv.writer(table, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
     return table.getvalue()
 

@@ -4,8 +4,8 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import httpx
 
@@ -17,8 +17,10 @@ _MAX_FILES = 40_000  # there are 34,000 alignments
 _VIDEO = re.compile(r"(?:^|/)(\w+\.mpg)$", re.ASCII)
 _ALIGNMENT = re.compile(r"(?:^|/)(s\d+/\w+\.align)$", re.ASCII)
 
-Progress = Callable[[int, int | None], None]
-"""Told the bytes received so far, and the total if it is known."""
+
+class Progress(Protocol):
+    def __call__(self, *, completed: int, total: int | None) -> None:
+        """Told the bytes received so far, and the total if it is known."""
 
 
 def fetch_part(name: str, out: Path, base_url: str, progress: Progress) -> None:
@@ -61,13 +63,13 @@ def _download(url: str, archive: Path, progress: Progress) -> None:
         with archive.open("ab" if have else "wb") as file:
             for chunk in response.iter_raw():
                 file.write(chunk)
-                progress(file.tell(), have + int(length) if length else None)
+                progress(completed=file.tell(), total=have + int(length) if length else None)
 
 
 def _unpack(archive: Path, folder: Path, wanted: re.Pattern[str]) -> None:
     """Only the part of a name that `wanted` captures is used, so no member can land outside the folder."""
     with zipfile.ZipFile(archive) as files:
-        members = {name[1]: member for member in files.infolist() if (name := wanted.search(member.filename))}
+        members = {part[1]: member for member in files.infolist() if (part := wanted.search(member.filename))}
         if not 0 < len(members) <= _MAX_FILES:
             raise zipfile.BadZipFile(f"it has {len(members)} of the corpus's files")
         for name, member in members.items():

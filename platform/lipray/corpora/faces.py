@@ -88,6 +88,7 @@ _SUBPIXEL_BITS = 4
 
 def talking_face(text: str, speaker: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """RGB frames, (SIDE, SIDE, 3). Apart from their number, only the mouth depends on the text."""
+    cv2.setNumThreads(1)  # on pictures this small, threads nearly double the CPU time
     person = SPEAKERS[speaker % len(SPEAKERS)]
     portrait = cv2.convertScaleAbs(_portrait(person), alpha=rng.uniform(0.9, 1.04))
     shapes = _mouth_shapes(text, rng)
@@ -157,7 +158,7 @@ def _portrait(person: Speaker) -> np.ndarray:
         red, green, blue = (min(255, round(channel * light)) for channel in person.skin)
         return red, green, blue
 
-    image = np.full((SIDE, SIDE, 3), person.wall, np.uint8)
+    image: np.ndarray = np.full((SIDE, SIDE, 3), person.wall, np.uint8)
     _oval(image, 80, 178, 72, 32, person.hair)
     _oval(image, 80, 138, 24, 24, skin(0.72))
     _oval(image, 80, 62, person.face_width + 7, 52, person.hair)

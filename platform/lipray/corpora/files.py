@@ -4,7 +4,7 @@ Paths are strings here: half a million path objects would take longer than the l
 A stamp is `SIZE-VERSION`, where the version is the modification time or the ETag.
 """
 
-# ruff: noqa: PTH
+# ruff: noqa: PTH113, PTH116, PTH123
 import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -110,7 +110,7 @@ def _read_local(path: str) -> bytes:
 def _local_stamp(path: str) -> str:
     try:
         status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # the last for a name that no file can have
         return ""
     return f"{status.st_size}-{status.st_mtime_ns}"
 

@@ -31,7 +31,7 @@ _SLOTS = (
     {"a": "again", "n": "now", "p": "please", "s": "soon"},
 )
 _SPEAKER = re.compile(r"/(s\d+)(?:[\W_][^/]*?)??(?=/)")
-_ALIGNED_WORD = re.compile(r"^\s*(\d+)\s+(\d+)\s+(\w+)", re.MULTILINE)
+_ALIGNED_WORD = re.compile(r"^ *(\d+)[ \t]+(\d+)[ \t]+(\w+)", re.MULTILINE)
 
 
 def read(config: DataConfig) -> list[Clip]:
@@ -90,7 +90,7 @@ def _find_alignments(root: str, files: dict[str, str], clips: Sequence[Clip]) ->
         raise LiprayError(f"{root} has no .align files to cut words by. Get them with `lipray fetch grid`.")
     for clip in clips:
         spoken[clip.speaker].add(_code(clip.path))
-    found = {}
+    found: dict[tuple[str, str], str] = {}
     for speaker, codes in spoken.items():
         shared, _, folder = max((len(codes & folders[f]), _speaker(f"{f}/") == speaker, f) for f in folders)
         if 2 * shared > min(len(codes), len(folders[folder])):

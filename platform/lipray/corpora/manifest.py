@@ -14,7 +14,8 @@ from lipray.errors import LiprayError
 from lipray.text import normaliser
 
 _ELSEWHERE = re.compile(r"[A-Za-z]:/|//|\w+://")
-_TIME = re.compile(r"(?:(\d{1,3}):)??(?:(\d{1,3}):)?\+?(\d*[.,]?\d+(?:e[+-]?\d\d?)?)\.?\s*s?", re.IGNORECASE)
+_TIME = re.compile(r"(?:(\d{1,3}):)??(?:(\d{1,3}):)?\+?(\d{0,9}[.,]?\d{1,20}(?:e[+-]?\d\d?)?)\.? ?s?")
+_THOUSANDS_MARK = re.compile(r"(?<=\d)(?:[ ']|,(?=\d{3}\.)|\.(?=\d{3},))(?=\d{3}\b)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -33,10 +34,10 @@ def read(config: DataConfig) -> Iterator[Clip]:
     for row, listed in zip(rows, paths, strict=True):
         path, stamp = files[listed]
         try:
-            _check_path(row.path)
+            _check_path(row, found=bool(stamp))
             split = _split(row.split)
             start, end = _times(row, decimal_marks)
-            id = path.removeprefix(folder) + ("" if start is end is None else f"#{start or 0.0}-{end or ''}")
+            id = _name(path, folder) + ("" if start is end is None else f"#{start or 0.0}-{end or ''}")
             if lines.setdefault(id, row.line) != row.line:
                 raise _BadCell(f"{id} is already on line {lines[id]}. Remove one, or give each its times.")
         except _BadCell as error:
@@ -45,11 +46,15 @@ def read(config: DataConfig) -> Iterator[Clip]:
         yield Clip(id, path, stamp, normalise(row.text), split, row.speaker, start, end, cropped=cropped)
 
 
-def _check_path(cell: str) -> None:
-    if not cell:
+def _check_path(row: Row, *, found: bool) -> None:
+    if not row.path:
         raise _BadCell("the path is empty. Fill it in or remove the row.")
-    if not cell.startswith("s3://") and _ELSEWHERE.match(cell.replace("\\", "/")):
-        raise _BadCell(f"{cell} is not on this machine or S3. Give a path relative to the manifest.")
+    if found:
+        return
+    if not row.path.startswith("s3://") and _ELSEWHERE.match(row.path.replace("\\", "/")):
+        raise _BadCell(f"{row.path} is not on this machine or S3. Give a path relative to the manifest.")
+    if not row.text and not posixpath.splitext(row.path)[1]:
+        raise _BadCell(f"'{row.path}' is no file and has no text. Remove rows of notes and totals.")
 
 
 def _resolve(cell: str, folder: str) -> str:
@@ -58,6 +63,13 @@ def _resolve(cell: str, folder: str) -> str:
         path = folder + path
     scheme = "s3://" if path.startswith("s3://") else ""
     return scheme + posixpath.normpath(path.removeprefix(scheme))
+
+
+def _name(path: str, folder: str) -> str:
+    """The path from the manifest's folder, which stays the same when the two move together."""
+    if path.startswith(folder) or path.startswith("s3://") != folder.startswith("s3://"):
+        return path.removeprefix(folder)
+    return posixpath.relpath(path, folder)
 
 
 def _find(paths: Sequence[str]) -> dict[str, tuple[str, str]]:
@@ -81,7 +93,7 @@ def _split(cell: str) -> Split | None:
 def _decimal_marks(rows: Sequence[Row]) -> set[str]:
     """The marks that some time shows to be decimal, as 1,5 does and 1,500 does not."""
     times = {time for row in rows for time in (row.start, row.end)}
-    plain = "".join(time for time in times if not _THOUSANDS_OR_DECIMALS.fullmatch(time))
+    plain = "".join(_THOUSANDS_MARK.sub("", t) for t in times if not _THOUSANDS_OR_DECIMALS.fullmatch(t))
     return {mark for mark in ".," if mark in plain} or {"."}
 
 
@@ -100,7 +112,8 @@ def _seconds(cell: str, decimal_marks: set[str]) -> float | None:
     if (doubtful := _THOUSANDS_OR_DECIMALS.fullmatch(cell)) and decimal_marks != {doubtful[1]}:
         whole, rest = cell.split(doubtful[1])
         raise _BadCell(f"{cell} could be {whole}{rest} or {whole}.{rest}0 seconds. Write one of these.")
-    if not (time := _TIME.fullmatch(cell)):
+    plain = _THOUSANDS_MARK.sub("", unicodedata.normalize("NFKC", cell).lower())
+    if not (time := _TIME.fullmatch(plain)):
         raise _BadCell(f"'{cell}' is not a time. Write seconds, as in 83.5, or a clock time, as in 1:23.5.")
     hours, minutes, seconds = time.groups("0")
     return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)

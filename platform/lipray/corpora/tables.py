@@ -68,7 +68,7 @@ def _picker(header: Sequence[str], where: str) -> Callable[[Sequence[str]], Sequ
 
 
 def _csv(content: bytes, source: str) -> _Records:
-    lines = io.StringIO(decode(content, source).replace("\0", ""), newline=None)
+    lines = io.StringIO(decode(content, source), newline=None)
     above, delimiter, header = _find_header(lines, source)
     pick = _picker(header, f"{source}, line {above}")
     width = max(number for number, name in enumerate(header, 1) if name.strip())
@@ -103,17 +103,22 @@ def _find_header(lines: io.StringIO, source: str) -> tuple[int, str, list[str]]:
 
 
 def _json_lines(content: bytes, source: str) -> _Records:
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=lambda name: name.replace("NaN", "")
+    )
     pickers = {}
     for line, text in enumerate(io.StringIO(decode(content, source), newline=None), 1):
         if text.isspace():
             continue
         try:
             record = decoder.decode(text)
-        except json.JSONDecodeError as error:
-            raise LiprayError(f"{source}, line {line}: {error.msg}. Write one JSON object a line.") from error
+        except (json.JSONDecodeError, RecursionError):
+            record = None
         if not isinstance(record, dict):
-            raise LiprayError(f"{source}, line {line}: this is no object. Write one JSON object a line.")
+            raise LiprayError(
+                f"{source}, line {line}: {text.strip()[:60]!r} is not a whole JSON object. "
+                "Write one a line, with no commas or brackets between them."
+            )
         if (keys := tuple(record)) not in pickers:
             pickers[keys] = _picker(keys, f"{source}, line {line}")
         cells = pickers[keys]([*("" if value is None else value for value in record.values()), ""])
