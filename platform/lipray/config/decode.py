@@ -31,7 +31,7 @@ class DecodeConfig(Section):
     """What the language model's log probability is multiplied by. Left out, it is chosen on validation."""
     word_bonus: Weight | None = None
     """Added to the natural-log score for each word. Left out, it is chosen on validation."""
-    boost: dict[str, Weight] | list[str] = {}
+    boost: dict[str, Weight] | list[str] = Field(default={})
     """Words to favour, each with what it adds to the natural-log score. In a plain list, each adds 3."""
     automatic: bool = True
     """With no words, phrases, grammar or language model given, learn guidance from the training text,

@@ -1,12 +1,13 @@
 """Forced alignment: how well given tokens fit the scores, and where each word lies."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from lipray.decoding.alphabet import Alphabet
+from lipray.decoding.compiled import kernel
 from lipray.decoding.results import Word
-from lipray.decoding.search import kernel
 from lipray.errors import LiprayError
 
 # Only this many states around the best are followed, so that time and memory are linear in the frames.
@@ -85,7 +86,7 @@ def align_words(
     edges = np.searchsorted(path, np.arange(2 * len(tokens) + 2)).tolist()
     spans = _word_spans(tokens.tolist(), alphabet)
     spikes = [(edges[2 * first + 1], edges[2 * stop]) for first, stop in spans]
-    borders = [0.0, *((a[1] + b[0]) / 2 for a, b in zip(spikes, spikes[1:], strict=False)), len(probs)]
+    borders = [0.0, *((a[1] + b[0]) / 2 for a, b in pairwise(spikes)), len(probs)]
     if alphabet.separator is not None:  # at a word's edge, either is as good as the other
         probs = probs.copy()
         probs[:, alphabet.blank] += probs[:, alphabet.separator]

@@ -56,6 +56,6 @@ class Alphabet:
                 unknown = [letter for letter in word if letter not in self._letters]
                 cause = f"it has no label {unknown[0]!r}" if unknown else "it is too long"
                 raise LiprayError(
-                    f"{where}: the model cannot spell {word[:40]!r}, as {cause}; respell the word or remove it"
+                    f"{where}: the model cannot spell {word[:40]!r}, as {cause}; respell or remove it"
                 )
         return words

@@ -20,8 +20,6 @@ from lipray.units import SECONDS_PER_FRAME
 # How far behind the best, in natural-log units, a prefix may fall. Under guidance the best so far may turn
 # out to be forbidden or unlikely, so more must be kept; a grammar has few branches, and can afford most.
 PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 7.0, 14.0, 30.0
-# A word in its context may be this much likelier, in natural-log units, than the speller expected.
-CONTEXT_SURPRISE = 3.0
 
 
 class BeamDecoder:
@@ -50,8 +48,6 @@ class BeamDecoder:
         if not margin > 0:
             raise LiprayError(f"margin is {margin}; it must be above 0")
         self._ratio = math.exp(-margin)
-        surprise = CONTEXT_SURPRISE * self._guide.ngram_weight
-        self._headroom = math.exp(max(self.guidance.word_bonus, 0) + self._top_boost + surprise)
 
     def decode(self, log_probs: Any, *, n_best: int = 5, beam_width: int | None = None) -> list[Hypothesis]:
         """The best distinct texts for (frames, tokens) log probabilities, best first. An empty list means
@@ -60,23 +56,22 @@ class BeamDecoder:
         width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
             width = min(width, len(self._alphabet) ** len(probs))
-        scores, links, trail = beam_search(
+        ends, trail = beam_search(
             probs,
             self._alphabet.blank,
             self._guide,
             width,
             self._ratio,
-            self._headroom,
             _positive("n_best", n_best),
         )
         found: dict[str, Hypothesis] = {}
         buffer = np.empty(len(probs), np.int32)
-        for row in (-scores).argsort():
-            if len(found) == n_best or scores[row] == -math.inf:
+        for score, link in sorted(zip(*[iter(ends.tolist())] * 2), reverse=True):
+            if len(found) == n_best or score == -math.inf:
                 break
-            tokens = buffer[trace(trail, int(links[row]), buffer) :].tolist()
+            tokens = buffer[trace(trail, int(link), buffer) :].tolist()
             text = self._alphabet.text(tokens)
-            found.setdefault(text, Hypothesis(text, float(scores[row]), tuple(tokens)))
+            found.setdefault(text, Hypothesis(text, score, tuple(tokens)))
         return list(found.values())
 
     def decode_batch(
@@ -101,7 +96,8 @@ class BeamDecoder:
         """The one provably best hypothesis, or an empty list for no match. The work, in prefixes times
         frames, can grow exponentially on unsure scores: at `max_work` it gives up with a LiprayError."""
         probs = probabilities(log_probs, len(self._alphabet))
-        reward = max(self.guidance.word_bonus + self._top_boost, 0)
+        top_boost = max([0.0, *(boost for _, boost in self.guidance.boost)])
+        reward = max(self.guidance.word_bonus + top_boost, 0)
         best = prefix_search(probs, self._alphabet.blank, self._guide, reward, max_work)
         return [] if best is None else [Hypothesis(self._alphabet.text(best[1]), *best)]
 
@@ -116,10 +112,6 @@ class BeamDecoder:
         return align_words(
             probabilities(log_probs, len(self._alphabet)), tokens, self._alphabet, seconds_per_frame
         )
-
-    @property
-    def _top_boost(self) -> float:
-        return max([0.0, *(boost for _, boost in self.guidance.boost)])
 
 
 def _default_margin(guidance: Guidance) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def best_path(log_probs: np.ndarray, labels: Sequence[str], blank: int = 0) -> str:
-    """The likeliest alignment through (frames, tokens) scores, collapsed, with single spaces between words."""
+    """The likeliest alignment through (frames, tokens) scores, collapsed, with words single-spaced."""
     path = np.asarray(log_probs).argmax(axis=1)
     tokens = path[(np.diff(path, prepend=-1) != 0) & (path != blank % len(labels))]
     return " ".join("".join(labels[token] for token in tokens).split())

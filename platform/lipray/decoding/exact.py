@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lipray.decoding.automaton import NONE
+from lipray.decoding.compiled import kernel
 from lipray.decoding.guide import Guide
-from lipray.decoding.search import advance, final_weight, kernel
+from lipray.decoding.search import advance, final_weight
 from lipray.errors import LiprayError
 
 

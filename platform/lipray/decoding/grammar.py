@@ -4,10 +4,11 @@ from collections import defaultdict
 from functools import cache
 
 from lipray.decoding.alphabet import Alphabet
-from lipray.decoding.jsgf import MAX_DEPTH, Expansion, Grammar, grammar_error, parse_jsgf
+from lipray.decoding.jsgf import Expansion, Grammar, grammar_error, parse_jsgf
 from lipray.decoding.language import MAX_ARCS, Language, too_large
 
 ACCEPT = 0
+MAX_DEPTH = 300  # about a hundred rules inside one another, and well within Python's stack
 
 
 def grammar_language(text: str, alphabet: Alphabet) -> Language:

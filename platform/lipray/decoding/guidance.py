@@ -20,7 +20,7 @@ DEFAULT_LANGUAGE_MODEL_WEIGHT = 0.5
 @dataclass(frozen=True, init=False, repr=False)
 class Guidance:
     """Holds content and never a path, so it is safe to make from a request. The fields mean what those of
-    the recipe's `decode` section do. A string for `words`, `phrases` or `boost` has one entry on each line."""
+    the recipe's `decode` section do. A string for `words`, `phrases` or `boost` has an entry on each line."""
 
     words: tuple[str, ...] | None
     phrases: tuple[str, ...] | None
@@ -82,7 +82,7 @@ class Guidance:
         return self.constrains or self.language_model is not None
 
     def overridden_by(self, other: "Guidance") -> "Guidance":
-        """Boosts alone are added to this guidance. Anything else takes its place, and `Guidance()` lifts it."""
+        """Boosts alone are added to this guidance. Anything else replaces it, and `Guidance()` lifts it."""
         if other.boost and not other.describes_language:
             return replace(self, boost=self.boost + other.boost)
         return other

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lipray.decoding.alphabet import Alphabet
+from lipray.decoding.automaton import NONE, Automaton
 from lipray.decoding.grammar import grammar_language
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.language import Language
@@ -23,10 +24,12 @@ class Guide(NamedTuple):
     spelling_arcs: np.ndarray
     ngram_states: np.ndarray
     ngram_arcs: np.ndarray
+    headroom: np.ndarray
+    """By token, the most that the guide can multiply a prefix's weight by."""
     ngram_start: int
     ngram_weight: float
     separator: int
-    """A token, or -1."""
+    """A token, or NONE."""
     end: int
     """The speller's symbol for the end of the input."""
 
@@ -44,8 +47,10 @@ def compile_guidance(guidance: Guidance, alphabet: Alphabet) -> Guide:
         symbols, weight * model.unigrams.astype(float), guidance.word_bonus, boosts, unknown_letter
     )
     speller = build_speller(language or Language.of_words(symbols | boosts), alphabet, weights)
-    separator = -1 if alphabet.separator is None else alphabet.separator
-    return Guide(*speller, *model.automaton, model.start, weight, separator, len(alphabet))
+    separator = NONE if alphabet.separator is None else alphabet.separator
+    return Guide(
+        *speller, *model.automaton, _headroom(speller), model.start, weight, separator, len(alphabet)
+    )
 
 
 def allowed_language(guidance: Guidance, alphabet: Alphabet) -> Language | None:
@@ -53,10 +58,12 @@ def allowed_language(guidance: Guidance, alphabet: Alphabet) -> Language | None:
     languages = []
     if guidance.words is not None:
         lines = _lines("words", guidance.words, alphabet)
-        if not alphabet.space and any(len(line) > 1 for line in lines):
-            raise LiprayError("words: this model's labels do not separate words; use phrases or a grammar")
-        boosted = [word for word, boost in word_boosts(guidance, alphabet).items() if boost > 0]
-        languages.append(Language.of_words([word for line in lines for word in line] + boosted))
+        lines += [alphabet.words(text, "boost") for text, boost in guidance.boost if boost > 0]
+        languages.append(
+            Language.of_words(word for line in lines for word in line)
+            if alphabet.space
+            else Language.of_phrases(lines).repeated()
+        )
     if guidance.phrases is not None:
         languages.append(Language.of_phrases(_lines("phrases", guidance.phrases, alphabet)))
     if guidance.grammar is not None:
@@ -66,6 +73,12 @@ def allowed_language(guidance: Guidance, alphabet: Alphabet) -> Language | None:
 
 def word_boosts(guidance: Guidance, alphabet: Alphabet) -> dict[str, float]:
     return {word: boost for text, boost in guidance.boost for word in alphabet.words(text, "boost")}
+
+
+def _headroom(speller: Automaton) -> np.ndarray:
+    most = np.zeros(speller.arcs["symbol"].max() + 1, np.float32)
+    np.maximum.at(most, speller.arcs["symbol"], speller.arcs["weight"])
+    return np.asarray(np.exp(most + speller.states["fallback_weight"].max(), dtype=float))
 
 
 def _lines(name: str, lines: tuple[str, ...], alphabet: Alphabet) -> list[list[str]]:

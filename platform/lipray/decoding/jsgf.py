@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from lipray.errors import LiprayError
 
 MAX_CHARACTERS = 1_000_000
-MAX_DEPTH = 100
+MAX_BRACKET_DEPTH = 50
 
 _LEXEME = re.compile(
     r"""(?P<ignored> \s+ | //[^\n]* | /\*.*?\*/ | \{(?:\\.|[^\\}])*\} | \#JSGF[^;\n]*;? )
@@ -103,8 +103,8 @@ class _Parser:
             grammar.public.append(Expansion("rule", text=name, line=line))
 
     def _choice(self, depth: int) -> Expansion:
-        if depth > MAX_DEPTH:
-            raise grammar_error(self._next.line, f"brackets nest more than {MAX_DEPTH} deep; flatten them")
+        if depth > MAX_BRACKET_DEPTH:
+            raise grammar_error(self._next.line, f"brackets nest over {MAX_BRACKET_DEPTH} deep; flatten them")
         parts = []
         while True:
             weight = float(self._take("weight").text.strip("/f \t")) if self._next.kind == "weight" else 1

@@ -14,6 +14,11 @@ Ngram = tuple[int, ...]
 
 
 def learn_ngrams(sentences: Sequence[Sequence[str]], order: int) -> NgramModel:
+    return NgramModel.build(*estimate(sentences, order))
+
+
+def estimate(sentences: Sequence[Sequence[str]], order: int) -> tuple[list[str], list[Ngrams]]:
+    """The vocabulary, and the n-grams of each order."""
     vocabulary = [*MARKERS, *sorted({word for sentence in sentences for word in sentence} - {*MARKERS})]
     ids = {word: index for index, word in enumerate(vocabulary)}
     counts = _counts([(BEGIN, *map(ids.__getitem__, sentence), END) for sentence in sentences], order)
@@ -38,7 +43,7 @@ def learn_ngrams(sentences: Sequence[Sequence[str]], order: int) -> NgramModel:
         )
         for length, level in enumerate(counts, 1)
     ]
-    return NgramModel.build(vocabulary, orders)
+    return vocabulary, orders
 
 
 def _counts(sentences: Sequence[Ngram], order: int) -> list[Counter[Ngram]]:

@@ -50,6 +50,19 @@ class Language:
                 language.finals.add(number)
         return language
 
+    def repeated(self) -> Self:
+        """Any number of these sentences in a row."""
+
+        def expand(states: frozenset[int]) -> tuple[dict[str, frozenset[int]], bool]:
+            final = 0 in states or not self.finals.isdisjoint(states)
+            targets: dict[str, frozenset[int]] = {}
+            for state in states | {0} if final else states:
+                for word, target in self.arcs[state].items():
+                    targets[word] = targets.get(word, frozenset()) | {target}
+            return targets, final
+
+        return self.explore(frozenset([0]), expand)
+
     def __and__(self, other: Self) -> Self:
         def expand(pair: tuple[int, int]) -> tuple[dict[str, tuple[int, int]], bool]:
             ours, theirs = self.arcs[pair[0]], other.arcs[pair[1]]

@@ -8,12 +8,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lipray.decoding.automaton import NONE, Automaton, arc_keys, assemble, new_arcs
+from lipray.decoding.automaton import NONE, STATE, Automaton, arc_keys, assemble, new_arcs
 from lipray.errors import LiprayError
 
 MARKERS = ("<unk>", "<s>", "</s>")
 UNKNOWN, BEGIN, END = range(len(MARKERS))
 NO_HISTORY = 0
+
+_STORED_STATE_FIELDS = ("first_arc", "fallback", "fallback_weight")
+_STORED_ARC_FIELDS = ("symbol", "target", "weight")
 
 
 class Ngrams(NamedTuple):
@@ -71,14 +74,23 @@ class NgramModel:
         return self.automaton.arcs["weight"][: len(self.vocabulary)]
 
     def to_files(self) -> dict[str, bytes]:
+        states, arcs = self.automaton
         arrays = io.BytesIO()
-        np.savez(arrays, states=self.automaton.states, arcs=self.automaton.arcs)
+        np.savez(
+            arrays,
+            **{name: states[name] for name in _STORED_STATE_FIELDS},
+            **{name: arcs[name] for name in _STORED_ARC_FIELDS},
+        )
         return {"ngrams.npz": arrays.getvalue(), "ngram_words.json": json.dumps(self.vocabulary).encode()}
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:
-        arrays = np.load(io.BytesIO(files["ngrams.npz"]), allow_pickle=False)
-        return cls(tuple(json.loads(files["ngram_words.json"])), Automaton(arrays["states"], arrays["arcs"]))
+        arrays = dict(np.load(io.BytesIO(files["ngrams.npz"]), allow_pickle=False))
+        states = np.zeros(len(arrays["first_arc"]), STATE)
+        for name in _STORED_STATE_FIELDS:
+            states[name] = arrays[name]
+        arcs = new_arcs(*(arrays[name] for name in _STORED_ARC_FIELDS))
+        return cls(tuple(json.loads(files["ngram_words.json"])), Automaton(states, arcs))
 
 
 def _extended(keys: np.ndarray, histories: np.ndarray, words: np.ndarray) -> np.ndarray:

@@ -1,15 +1,14 @@
 """The search core: CTC prefix beam search through a guide, compiled by Numba.
 
-It works on probabilities, rescaled at each frame, so that summing over alignments costs no logarithms.
-Numba notices a change only in the file of the function that is called, so all that these call is here.
+It works on probabilities, rescaled now and then, so that summing over alignments costs no logarithms.
 """
 
 import math
 
 import numpy as np
-from numba import njit
 
 from lipray.decoding.automaton import NONE
+from lipray.decoding.compiled import allocating_kernel, helper, kernel
 from lipray.decoding.guide import Guide
 
 PREFIX = np.dtype(
@@ -27,12 +26,8 @@ PREFIX = np.dtype(
     ]
 )
 RECOMBINE_FRAMES = 8
-
-# Without Numba's runtime (_nrt), a function can allocate nothing, and pays for no reference counts.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-helper = njit(
-    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-)
+JUST_UNDER = 1 - 1e-9
+RESCALE_BEYOND = 1e20
 
 
 @helper
@@ -139,7 +134,8 @@ def _recombine(pool: np.ndarray, count: int, n_best: int, keys: np.ndarray, tota
     for row in range(count):
         better = 0
         for other in range(count):
-            better += (keys[other] == keys[row]) & (totals[other] > totals[row])
+            ahead = (totals[other] > totals[row]) | ((totals[other] == totals[row]) & (other < row))
+            better += (keys[other] == keys[row]) & ahead
         if better >= n_best:
             pool[row]["blank"] = pool[row]["label"] = 0.0
 
@@ -171,7 +167,7 @@ def _stay(
         pool[row]["blank"] = (old["blank"] + old["label"]) * probs[blank] * can_finish
         pool[row]["label"] = label * probs[old["token"]] * can_finish
         total = pool[row]["blank"] + pool[row]["label"]
-        best, worst = total if total > best else best, total if total < worst else worst
+        best, worst = max(best, total), min(worst, total)
     return mask, best, worst
 
 
@@ -189,50 +185,64 @@ def _extend(old: np.void, new: np.void, token: int, weight: float, guide: Guide,
     return float(new["label"])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def beam_search(
-    probs: np.ndarray, blank: int, guide: Guide, width: int, ratio: float, headroom: float, n_best: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Searches (frames, tokens) probabilities, dropping what falls under `ratio` times the best prefix.
-    A token is not tried if it would need the guide to multiply it by more than `headroom` to survive.
+@helper
+def _step(
+    beam: np.ndarray, count: int, pool: np.ndarray, table: np.ndarray, spare: np.ndarray, probs: np.ndarray,
+    blank: int, guide: Guide, frames_left: int, width: int, ratio: float,
+) -> tuple[int, float]:  # fmt: skip
+    """Fills the pool with what survives a frame of (tokens,) probabilities. Gives its size and best weight."""
+    mask, best, worst = _stay(beam, count, pool, table, probs, blank, guide, frames_left)
+    top, open_bits, likeliest = 0.0, 0, 0
+    for row in range(count):
+        top = max(top, beam[row]["blank"] + beam[row]["label"])
+        open_bits |= guide.spelling_states[beam[row]["spelling"]]["symbol_bits"]
+    if probs[blank] < 0.5:  # starting with the likeliest token raises the floor for the rest
+        for token in range(len(probs)):
+            likeliest = token if probs[token] > probs[likeliest] else likeliest
+    size, floor = count, max(best * ratio, worst * JUST_UNDER if count == width else 0.0)
+    for turn in range(likeliest, likeliest + len(probs)):
+        token = np.uint32(turn if turn < len(probs) else turn - len(probs))
+        reach, bit = probs[token] * guide.headroom[token], 1 << (token & 63)
+        if top * reach <= floor or token == blank or not open_bits & bit:
+            continue
+        for row in range(count):
+            old = beam[row]
+            weight = old["blank"] + old["label"] * (old["token"] != token)
+            allowed = guide.spelling_states[old["spelling"]]["symbol_bits"] & bit != 0
+            if not (weight * reach > floor) & allowed:
+                continue
+            if table[_slot(table, mask, beam, _mix(old["hash"], token + 0))] == NONE:  # or _stay has added it
+                weight = _extend(old, pool[size], token + 0, weight * probs[token], guide, frames_left)
+                size += weight > floor
+                best = max(best, weight)
+        floor = max(floor, best * ratio)
+        if size > 2 * width:
+            size, floor = _keep_best(pool, size, width, floor, spare)
+    return _keep_best(pool, size, width, floor * JUST_UNDER, spare)[0], best
 
-    Gives the last beam's log scores and rows of the trail, and the trail: (parent's row, token) pairs.
-    """
-    num_frames, num_tokens = probs.shape
-    beam, pool = np.empty(3 * width, PREFIX), np.empty(3 * width, PREFIX)
-    table, keys, spare = np.empty(8 * width, np.int32), np.empty(width, np.uint64), np.empty(3 * width)
-    trail, trail_size = np.empty(4 * width + 8 * num_frames, np.int32), 2
+
+@allocating_kernel
+def beam_search(
+    probs: np.ndarray, blank: int, guide: Guide, width: int, ratio: float, n_best: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Searches (frames, tokens) probabilities, dropping what falls under `ratio` times the best prefix.
+    Gives (log score, link) for each prefix of the last beam, and the trail that `trace` reads them from."""
+    beam, pool = np.empty(width, PREFIX), np.empty(3 * width, PREFIX)
+    table, keys, spare = (
+        np.empty(8 * width, np.int32),
+        np.empty(width, np.uint64),
+        np.empty(3 * width, np.float64),
+    )
+    trail, trail_size = np.empty(4 * width + 8 * len(probs), np.int32), 2
     root = beam[0]
     root["hash"], root["parent_hash"], root["ending"], root["token"], root["link"] = 1, 0, 0, blank, 0
     root["blank"], root["label"], root["spelling"], root["history"] = 1.0, 0.0, 0, guide.ngram_start
-    count, log_scale = 1, 0.0
-    for frame in range(num_frames):
-        now, frames_left = probs[frame], num_frames - 1 - frame
-        mask, best, worst = _stay(beam, count, pool, table, now, blank, guide, frames_left)
-        size, floor = count, worst * (1 - 1e-9) if count == width else 0.0
-        likeliest = 0
-        for token in range(num_tokens):
-            likeliest = token if now[token] > now[likeliest] else likeliest
-        for turn in range(num_tokens):
-            token = turn + likeliest  # the likeliest goes first, to raise the floor for the rest
-            token -= num_tokens if token >= num_tokens else 0
-            floor = best * ratio if best * ratio > floor else floor
-            if token == blank or now[token] * headroom <= floor:
-                continue
-            for row in range(count):
-                old = beam[row]
-                weight = (old["blank"] + old["label"] * (old["token"] != token)) * now[token]
-                if (
-                    weight * headroom > floor
-                    and table[_slot(table, mask, beam, _mix(old["hash"], token))] == NONE
-                ):
-                    weight = _extend(old, pool[size], token, weight, guide, frames_left)
-                    size += weight > floor
-                    best = weight if weight > best else best
-            if size > 2 * width:
-                size, floor = _keep_best(pool, size, width, floor, spare)
-        floor = best * ratio if best * ratio > floor else floor
-        count, _ = _keep_best(pool, size, width, floor * (1 - 1e-9), spare)
+    count, log_scale = np.int64(1), 0.0
+    for frame in range(len(probs)):
+        frames_left = len(probs) - 1 - frame
+        count, best = _step(
+            beam, count, pool, table, spare, probs[frame], blank, guide, frames_left, width, ratio
+        )
         if count == 0:
             break
         if ratio > 0 and frame % RECOMBINE_FRAMES == 0:
@@ -242,22 +252,23 @@ def beam_search(
             for index in range(trail_size):
                 longer[index] = trail[index]
             trail = longer
+        scale = 1.0
+        if not 1 / RESCALE_BEYOND < best < RESCALE_BEYOND:
+            scale, log_scale = 1 / best, log_scale + math.log(best)
         for row in range(count):
             beam[row] = pool[row]
             new = beam[row]
-            new["blank"] /= best
-            new["label"] /= best
+            new["blank"], new["label"] = new["blank"] * scale, new["label"] * scale
             if new["link"] < 0:
                 trail[trail_size], trail[trail_size + 1] = ~new["link"], new["token"]
-                new["link"] = trail_size
-                trail_size += 2
-        log_scale += math.log(best)
-    scores, links = np.empty(count), np.empty(count, np.int32)
+                new["link"], trail_size = trail_size, trail_size + 2
+    ends = np.empty(2 * count, np.float64)
     for row in range(count):
         last = beam[row]
         ending = final_weight(guide, last["spelling"] + 0, last["history"] + 0)
-        scores[row], links[row] = log_scale + math.log(last["blank"] + last["label"]) + ending, last["link"]
-    return scores, links, trail
+        ends[2 * row] = log_scale + math.log(last["blank"] + last["label"]) + ending
+        ends[2 * row + 1] = last["link"]
+    return ends, trail
 
 
 @kernel

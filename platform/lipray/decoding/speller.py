@@ -140,6 +140,9 @@ class _Builder:
     def finish(self) -> Automaton:
         speller = self._assemble(self._num_states)
         speller.states["frames_needed"][:-1] = np.concatenate(self._frames)
+        bits, symbols = np.zeros(len(speller.states), np.int64), np.concatenate(self._arcs)["symbol"]
+        np.bitwise_or.at(bits, np.concatenate(self._sources), np.int64(1) << symbols % 64)
+        speller.states["symbol_bits"] = bits
         return speller
 
     def finish_open(self, letter_weight: float) -> Automaton:

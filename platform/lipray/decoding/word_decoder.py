@@ -15,7 +15,6 @@ from lipray.decoding.calibration import Curve, log_odds
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.guide import allowed_language, word_boosts
 from lipray.decoding.results import NO_MATCH, Alternative, Reading
-from lipray.decoding.scores import as_array, probabilities
 from lipray.errors import LiprayError
 
 CACHED_GUIDANCES = 8
@@ -99,8 +98,12 @@ class WordDecoder:
         n_best = self.n_best if n_best is None else n_best
         if n_best < 1:
             raise LiprayError(f"n_best is {n_best}; it must be at least 1")
-        probabilities(as_array(log_probs)[None], len(self.labels))
-        scores = _tempered(as_array(log_probs).astype(float), self.calibration.temperature)
+        if np.shape(log_probs) != (len(self.labels),) or not np.isfinite(np.max(log_probs)):
+            raise LiprayError(
+                f"log_probs must be a number for each of {len(self.labels)} classes, but has shape "
+                f"{np.shape(log_probs)} or holds NaN; check the model that gave it"
+            )
+        scores = _tempered(np.asarray(log_probs, float), self.calibration.temperature)
         guided = scores + (self._own_weights if guidance is None else self._weights_with(guidance))
         ranked = [index for index in np.argsort(-guided, kind="stable")[:n_best] if guided[index] > -np.inf]
         if not ranked:
