@@ -1,6 +1,7 @@
 """A real S3 server for the tests: SeaweedFS, on loopback, with its telemetry off."""
 
 import json
+import os
 import socket
 import subprocess
 import time
@@ -48,13 +49,14 @@ def seaweedfs(folder, port):
     command = [
         program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
         "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100",
-        "-master.electionTimeout=200ms",  # or the first write waits 15 s for a lone master to elect itself
         "-s3", f"-s3.config={folder / 's3.json'}", *(f"-{name}={value}" for name, value in ports.items()),
     ]  # fmt: skip
     log = folder / "weed.log"
+    # A new server that adds several volumes at once, as it does by default, holds writes up for 15 s.
+    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
         log.open("w") as output,
-        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as server,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output) as server,
     ):
         try:
             while not _answers(port):

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from upath import UPath
 
 from lipray.config.recipe import Recipe
-from lipray.corpora import Clip, list_clips
+from lipray.corpora import Clip
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset, dataset_folder
 from lipray.shards.files import FAILED_ATTEMPT, MANIFEST, PARALLEL_REQUESTS, SHARDS, VERSIONS, names_in
 from lipray.shards.holds import Hold, hold
-from lipray.stages.extract_plan import Shards, crop_keys, survey
+from lipray.stages.extract_plan import Shards, crop_keys, storable_clips, survey
 from lipray.storage import locate, storage_errors
 
 
@@ -33,7 +33,7 @@ def clean(recipe: Recipe) -> Cleaning:
     """Spare the current dataset, what unfinished jobs read, and an interrupted extraction's work."""
     folder, remarks = dataset_folder(recipe.storage, recipe.name), []
     try:
-        listed = [clip for clip in list_clips(recipe.data) if clip.stamp]
+        listed = [clip for clip in storable_clips(recipe) if clip.stamp]
     except LiprayError as error:  # a corpus that is gone is no reason to keep old crops
         listed = None
         remarks.append(f"The current dataset stays, and could not be compared with its corpus: {error}")

@@ -16,7 +16,7 @@ from upath import UPath
 
 from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
-from lipray.corpora import Clip, list_clips
+from lipray.corpora import Clip
 from lipray.corpora.splits import assign_splits, possible_copies
 from lipray.errors import LiprayError
 from lipray.progress import progress_bar
@@ -32,7 +32,7 @@ from lipray.shards.files import (
 )
 from lipray.shards.holds import hold
 from lipray.shards.schema import REJECTED_SCHEMA, Rejection, fingerprint
-from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, survey
+from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, storable_clips, survey
 from lipray.stages.extract_worker import Job, hash_files, make_shard
 from lipray.stages.streaming import spread
 from lipray.storage import publish, storage_errors
@@ -70,7 +70,7 @@ def extract(recipe: Recipe, cluster: Cluster) -> Extraction:
     """Bring the recipe's dataset up to date with its corpus. Call it inside `ray_session()`."""
     folder = dataset_folder(recipe.storage, recipe.name)
     workers = cluster.extract.workers
-    clips = list_clips(recipe.data)
+    clips = storable_clips(recipe)
     with storage_errors(), hold(folder, "extract"):
         current = Dataset.find(folder)
         clips = assign_splits(

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from upath import UPath
 
 from lipray.config.recipe import Recipe
-from lipray.corpora.clip import SPLITS, Clip
+from lipray.corpora import SPLITS, Clip, list_clips
 from lipray.errors import Reason, VideoError
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import PARALLEL_REQUESTS, SHARDS, read_rows, rows_of, stored_shards
@@ -34,6 +34,20 @@ class Plan:
     shards: Shards = field(default_factory=dict)
     rejections: list[Rejection] = field(default_factory=list)
     orders: list[Order] = field(default_factory=list)
+
+
+def storable_clips(recipe: Recipe) -> list[Clip]:
+    """The corpus's clips. A file's name need not be valid UTF-8, but what Parquet stores must."""
+    return [
+        clip
+        if clip.path.isascii()
+        else replace(clip, id=_utf8(clip.id), text=_utf8(clip.text), speaker=_utf8(clip.speaker))
+        for clip in list_clips(recipe.data)
+    ]
+
+
+def _utf8(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
 
 
 def survey(folder: UPath, current: Dataset | None) -> Shards:
@@ -98,10 +112,8 @@ def labels_of(clip: Clip) -> Labels:
 
 
 def reject(clip: Clip, fault: VideoError, key: str = "") -> Rejection:
-    split = clip.split or ""
-    return Rejection(
-        clip.id, clip.path, clip.text, split, clip.speaker, fault.reason.value, fault.message, key
-    )
+    path, split, message = _utf8(clip.path), clip.split or "", _utf8(fault.message)
+    return Rejection(clip.id, path, clip.text, split, clip.speaker, fault.reason.value, message, key)
 
 
 def verdict_key(clip: Clip, crop_key: str, recipe: Recipe) -> str:

@@ -5,6 +5,7 @@ Ray has no public switch for much of what is turned off here, which is one reaso
 
 import logging
 import os
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -40,6 +41,8 @@ def ray_session() -> Iterator[None]:
         if not verbose:
             stack.enter_context(_quiet())
         stack.enter_context(_embedded(verbose) if embedded else _joined(verbose))
+        with suppress(ValueError):  # only the main thread may handle signals
+            signal.signal(signal.SIGTERM, _exit)  # Ray's own handler prints a C++ stack trace first
         yield
 
 
@@ -57,7 +60,9 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "
     """Stream shards from a directory or S3: one task and one block for each, started in this order."""
     from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
 
-    return ray.data.read_datasource(ShardSource(paths, columns), override_num_blocks=max(len(paths), 1))
+    source = ShardSource(paths, columns)
+    shards: Dataset = ray.data.read_datasource(source, override_num_blocks=max(len(paths), 1))
+    return shards
 
 
 @contextmanager
@@ -126,6 +131,10 @@ def _quiet() -> Iterator[None]:
     ):
         warnings.filterwarnings("ignore", module=r"ray\.")
         yield
+
+
+def _exit(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)
 
 
 def _ignore(*args: object, **kwargs: object) -> None:

@@ -22,7 +22,7 @@ class ShardSource(ray.data.Datasource):
     """Unlike `read_parquet`, this opens no file before the first is needed, which saves seconds a pass."""
 
     def __init__(self, paths: Sequence[str], columns: Sequence[str] | None) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.paths, self.columns = paths, columns
 
     def estimate_inmemory_data_size(self) -> None:

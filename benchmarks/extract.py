@@ -1,0 +1,120 @@
+"""How well `lipray extract` uses the cores, whether its memory grows, and how small shards are.
+
+    python benchmarks/extract.py path/to/manifest.csv [--times 10]
+
+The manifest needs `path`, `text` and `split` columns. The large corpus lists each video several times through
+links, which extraction decodes as separate files.
+"""
+
+import argparse
+import csv
+import io
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+from lipray.config.crop import CropConfig
+from lipray.shards.codec import decode_crop
+from lipray.shards.dataset import Dataset
+from lipray.shards.files import read_table
+from lipray.storage import locate
+from lipray.vision import Cropper
+
+SAMPLE_CLIPS = 150
+
+
+def single_core_rate(videos: list[Path]) -> float:
+    """Clips a second from a bare loop on an otherwise idle machine: no Ray, no encoding, no storage."""
+    cropper = Cropper(CropConfig())
+    cropper.crop(videos[0])
+    sample = videos[:: max(len(videos) // SAMPLE_CLIPS, 1)]
+    started = time.perf_counter()
+    for video in sample:
+        cropper.crop(video)
+    return len(sample) / (time.perf_counter() - started)
+
+
+def write_recipe(folder: Path, rows: list[dict[str, str]], videos: list[Path], times: int) -> Path:
+    folder.mkdir()
+    with (folder / "manifest.csv").open("w", newline="") as file:
+        manifest = csv.writer(file)
+        manifest.writerow(["path", "text", "split"])
+        for number, (row, video) in enumerate(zip(rows * times, videos * times, strict=True)):
+            link = folder / f"{number}{video.suffix}"
+            link.symlink_to(video)
+            manifest.writerow([link.name, row["text"], row["split"]])
+    (folder / "recipe.yaml").write_text("name: benchmark\ndata: {source: manifest.csv}\n")
+    return folder / "recipe.yaml"
+
+
+def extract(recipe: Path) -> tuple[dict, float, float]:
+    """The command's result, its seconds from start to exit, and the peak megabytes of all its processes."""
+    started, peak = time.perf_counter(), 0
+    with subprocess.Popen(
+        [sys.executable, "-m", "lipray", "extract", recipe, "--json"], stdout=subprocess.PIPE
+    ) as command:
+        while command.returncode is None:
+            peak = max(peak, family_memory(psutil.Process(command.pid)))
+            with suppress(subprocess.TimeoutExpired):
+                command.wait(2)
+        return json.load(command.stdout), time.perf_counter() - started, peak / 1e6
+
+
+def family_memory(parent: psutil.Process) -> int:
+    total = 0
+    for process in [parent, *parent.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss  # shared pages count once
+    return total
+
+
+def compare_with_npz(shard: str) -> None:
+    started = time.process_time()
+    crops = [decode_crop(crop.as_py()) for crop in read_table(locate(shard), ["crop"])["crop"]]
+    ours = time.process_time() - started
+    files = [io.BytesIO() for _ in crops]
+    for file, crop in zip(files, crops, strict=True):
+        np.savez_compressed(file, data=crop)
+    started = time.process_time()
+    for file in files:
+        np.load(io.BytesIO(file.getvalue()))["data"]
+    theirs = time.process_time() - started
+    smaller = sum(len(file.getvalue()) for file in files) / Path(shard).stat().st_size
+    print(f"a shard against .npz: {smaller:.2f}× smaller, read {theirs / ours:.1f}× as fast")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("--times", type=int, default=10, help="how many times larger the large corpus is")
+    parser.add_argument("--clips", type=int, help="use only the manifest's first rows")
+    options = parser.parse_args()
+    rows = list(csv.DictReader(options.manifest.read_text().splitlines()))[: options.clips]
+    videos = [(options.manifest.parent / row["path"]).resolve() for row in rows]
+    cores, single = len(psutil.Process().cpu_affinity()), single_core_rate(videos)
+    print(f"one core: {single:.1f} clips/s; {cores} cores")
+    with TemporaryDirectory() as folder:
+        for times in sorted({1, options.times}):
+            recipe = write_recipe(Path(folder, str(times)), rows, videos, times)
+            result, seconds, megabytes = extract(recipe)
+            rate = result["kept"] / seconds
+            print(
+                f"{result['kept']:,} clips: {seconds:.1f} s, {rate:.1f} clips/s, "
+                f"{rate / (cores * single):.0%} of cores × one core, peak {megabytes:,.0f} MB"
+            )
+        print(f"again with nothing changed: {extract(recipe)[1]:.1f} s")
+        shards = Dataset.open(result["dataset"]).shards("train")
+        compare_with_npz(max(shards, key=lambda shard: Path(shard).stat().st_size))
+
+
+if __name__ == "__main__":
+    main()
