@@ -56,20 +56,14 @@ class BeamDecoder:
         width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
             width = min(width, len(self._alphabet) ** len(probs))
-        ends, trail = beam_search(
-            probs,
-            self._alphabet.blank,
-            self._guide,
-            width,
-            self._ratio,
-            _positive("n_best", n_best),
-        )
+        n_best, blank = _positive("n_best", n_best), self._alphabet.blank
+        scores, links, trail = beam_search(probs, blank, self._guide, width, self._ratio, n_best)
         found: dict[str, Hypothesis] = {}
         buffer = np.empty(len(probs), np.int32)
-        for score, link in sorted(zip(*[iter(ends.tolist())] * 2), reverse=True):
+        for score, link in sorted(zip(scores.tolist(), links.tolist(), strict=True), reverse=True):
             if len(found) == n_best or score == -math.inf:
                 break
-            tokens = buffer[trace(trail, int(link), buffer) :].tolist()
+            tokens = buffer[trace(trail, link, buffer) :].tolist()
             text = self._alphabet.text(tokens)
             found.setdefault(text, Hypothesis(text, score, tuple(tokens)))
         return list(found.values())

@@ -1,14 +1,29 @@
-"""How this package has Numba compile: cached on disk, releasing the GIL, and with nothing it does not need."""
+"""How this package has Numba compile: cached on disk, releasing the GIL, and with nothing unneeded."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from numba import njit
 
-_COMMON: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-# Without Numba's runtime a function can allocate nothing, and pays for no reference counts.
-_LEAN: dict[str, Any] = _COMMON | {"_nrt": False, "forceinline": True}
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-allocating_kernel = njit(cache=True, nogil=True, **_COMMON)
-kernel = njit(cache=True, nogil=True, **_LEAN)
-helper = njit(**_LEAN | {"no_cpython_wrapper": True})
-"""For what only kernels call. Numba's cache watches a kernel's own file only, so keep its helpers there."""
+# Without Numba's runtime a function can allocate nothing, and pays for no reference counts.
+_LEAN = {"_nrt": False, "forceinline": True}
+
+
+def allocating_kernel(function: Function) -> Function:
+    return _compiled(function, cache=True, nogil=True)
+
+
+def kernel(function: Function) -> Function:
+    return _compiled(function, cache=True, nogil=True, **_LEAN)
+
+
+def helper(function: Function) -> Function:
+    """For what only kernels call. Numba's cache watches a kernel's own file only, so keep helpers there."""
+    return _compiled(function, no_cpython_wrapper=True, **_LEAN)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    options |= {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+    return cast(Function, njit(**options)(function))

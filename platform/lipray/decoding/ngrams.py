@@ -75,12 +75,9 @@ class NgramModel:
 
     def to_files(self) -> dict[str, bytes]:
         states, arcs = self.automaton
-        arrays = io.BytesIO()
-        np.savez(
-            arrays,
-            **{name: states[name] for name in _STORED_STATE_FIELDS},
-            **{name: arcs[name] for name in _STORED_ARC_FIELDS},
-        )
+        fields = {name: states[name] for name in _STORED_STATE_FIELDS}
+        fields |= {name: arcs[name] for name in _STORED_ARC_FIELDS}
+        np.savez(arrays := io.BytesIO(), allow_pickle=False, **fields)
         return {"ngrams.npz": arrays.getvalue(), "ngram_words.json": json.dumps(self.vocabulary).encode()}
 
     @classmethod

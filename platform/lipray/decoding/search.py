@@ -190,7 +190,7 @@ def _step(
     beam: np.ndarray, count: int, pool: np.ndarray, table: np.ndarray, spare: np.ndarray, probs: np.ndarray,
     blank: int, guide: Guide, frames_left: int, width: int, ratio: float,
 ) -> tuple[int, float]:  # fmt: skip
-    """Fills the pool with what survives a frame of (tokens,) probabilities. Gives its size and best weight."""
+    """Fills the pool with what survives a frame of (tokens,) probabilities. Gives its size and its best."""
     mask, best, worst = _stay(beam, count, pool, table, probs, blank, guide, frames_left)
     top, open_bits, likeliest = 0.0, 0, 0
     for row in range(count):
@@ -201,7 +201,7 @@ def _step(
             likeliest = token if probs[token] > probs[likeliest] else likeliest
     size, floor = count, max(best * ratio, worst * JUST_UNDER if count == width else 0.0)
     for turn in range(likeliest, likeliest + len(probs)):
-        token = np.uint32(turn if turn < len(probs) else turn - len(probs))
+        token = turn if turn < len(probs) else turn - len(probs)
         reach, bit = probs[token] * guide.headroom[token], 1 << (token & 63)
         if top * reach <= floor or token == blank or not open_bits & bit:
             continue
@@ -211,8 +211,8 @@ def _step(
             allowed = guide.spelling_states[old["spelling"]]["symbol_bits"] & bit != 0
             if not (weight * reach > floor) & allowed:
                 continue
-            if table[_slot(table, mask, beam, _mix(old["hash"], token + 0))] == NONE:  # or _stay has added it
-                weight = _extend(old, pool[size], token + 0, weight * probs[token], guide, frames_left)
+            if table[_slot(table, mask, beam, _mix(old["hash"], token))] == NONE:  # or _stay has added it
+                weight = _extend(old, pool[size], token, weight * probs[token], guide, frames_left)
                 size += weight > floor
                 best = max(best, weight)
         floor = max(floor, best * ratio)
@@ -224,9 +224,9 @@ def _step(
 @allocating_kernel
 def beam_search(
     probs: np.ndarray, blank: int, guide: Guide, width: int, ratio: float, n_best: int
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Searches (frames, tokens) probabilities, dropping what falls under `ratio` times the best prefix.
-    Gives (log score, link) for each prefix of the last beam, and the trail that `trace` reads them from."""
+    Gives the last beam's log scores and links, and the trail in which `trace` follows those links."""
     beam, pool = np.empty(width, PREFIX), np.empty(3 * width, PREFIX)
     table, keys, spare = (
         np.empty(8 * width, np.int32),
@@ -237,7 +237,7 @@ def beam_search(
     root = beam[0]
     root["hash"], root["parent_hash"], root["ending"], root["token"], root["link"] = 1, 0, 0, blank, 0
     root["blank"], root["label"], root["spelling"], root["history"] = 1.0, 0.0, 0, guide.ngram_start
-    count, log_scale = np.int64(1), 0.0
+    count, log_scale = int(width > 0), 0.0
     for frame in range(len(probs)):
         frames_left = len(probs) - 1 - frame
         count, best = _step(
@@ -262,13 +262,12 @@ def beam_search(
             if new["link"] < 0:
                 trail[trail_size], trail[trail_size + 1] = ~new["link"], new["token"]
                 new["link"], trail_size = trail_size, trail_size + 2
-    ends = np.empty(2 * count, np.float64)
+    scores, links = np.empty(count, np.float64), np.empty(count, np.int32)
     for row in range(count):
         last = beam[row]
         ending = final_weight(guide, last["spelling"] + 0, last["history"] + 0)
-        ends[2 * row] = log_scale + math.log(last["blank"] + last["label"]) + ending
-        ends[2 * row + 1] = last["link"]
-    return ends, trail
+        scores[row], links[row] = log_scale + math.log(last["blank"] + last["label"]) + ending, last["link"]
+    return scores, links, trail
 
 
 @kernel
