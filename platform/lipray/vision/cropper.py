@@ -130,7 +130,7 @@ class Cropper:
 
 
 def _film_the_rest(video: Video, span: Span, scene: Scene, track: Track, reel: Reel) -> None:
-    """Decode again what could not be cropped in passing; keeping those frames instead could take gigabytes."""
+    """Decode again what could not be cropped in passing; keeping those frames could take gigabytes."""
     missing = [index for index in range(scene.frames) if not (track.filming and track.sees(index))]
     if not missing:
         return
@@ -159,5 +159,5 @@ def mouth_crop(
     cropped: bool = False,
     face: FaceChoice = "speaking",
 ) -> np.ndarray:
-    """The mouth in a video: uint8 (frames, size, size), grey, at 25 fps. Raises VideoError if there is none."""
+    """A video's mouth: uint8 (frames, size, size), grey, at 25 fps. Raises VideoError if it has none."""
     return _default_cropper(size).crop(source, start=start, end=end, cropped=cropped, face=face).pixels

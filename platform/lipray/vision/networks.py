@@ -1,10 +1,14 @@
 """MediaPipe's face detectors and face mesh, run on LiteRT."""
 
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from math import ceil
+from pathlib import Path
 from threading import Lock
 
+import cv2
 import numpy as np
 
 from lipray.vision.face_models import FAR_DETECTOR, MESH, NEAR_DETECTOR, FaceModels
@@ -21,6 +25,20 @@ UPPER_LIP = [37, 0, 267]  # its outer edge
 UPPER_LIP_POINT = -8.4j  # measured from the lips' centre, on eleven people speaking
 LIP_CORNERS = [61, 291]
 FITTED_POINTS = np.append(RIGID_POINTS, UPPER_LIP_POINT)
+_STDERR_LOCK = Lock()
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """LiteRT announces its CPU back-end on the process's stderr, and has no switch for that."""
+    stderr = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 class Network:
@@ -29,20 +47,19 @@ class Network:
         from ai_edge_litert.interpreter import Interpreter  # 0.2 s, which ready crops need not pay
 
         self._interpreter = Interpreter(model_content=model, num_threads=1)
-        self._interpreter.allocate_tensors()
+        with _STDERR_LOCK, _silence():
+            self._interpreter.allocate_tensors()
         (details,) = self._interpreter.get_input_details()
         self._input = details["index"]
         self._outputs = [output["index"] for output in self._interpreter.get_output_details()]
-        self._black = black
+        self._levels = np.linspace(black, 1, 256, dtype=np.float32)
         self._lock = Lock()
         self.side = int(details["shape"][1])
 
     def __call__(self, picture: Picture, window: Pose) -> list[np.ndarray]:
-        rgb = picture.colour(window, self.side)[None].astype(np.float32)
-        rgb *= (1 - self._black) / 255
-        rgb += self._black
+        rgb = picture.colour(window, self.side)
         with self._lock:
-            self._interpreter.set_tensor(self._input, rgb)
+            cv2.LUT(rgb, self._levels, dst=self._interpreter.tensor(self._input)()[0])
             self._interpreter.invoke()
             return [self._interpreter.get_tensor(output) for output in self._outputs]
 
@@ -82,7 +99,7 @@ class FaceFinder:
         self._mesh = Network(models.files[MESH], black=0)
 
     def searches(self, picture: Picture) -> Iterator[list[Pose]]:
-        """Rough poses from the usual search, then from ever less likely ones, for as long as they are asked for."""
+        """Rough poses from the usual search, then from ever less likely ones."""
         pixels = max(picture.width, picture.height)
         whole = Pose(pixels / picture.height, 0)
         if pixels <= NEAR_REACH:
@@ -97,7 +114,7 @@ class FaceFinder:
             yield [pose for tile in _tiles(picture, pixels / 2) for pose in self._far(picture, tile)]
 
     def measure(self, picture: Picture, guess: Pose) -> Pose | None:
-        """The face at about `guess`, if there is one. The mesh is exact only once it is centred on the face."""
+        """The face at about `guess`, if there is one. The mesh is exact only once centred on it."""
         for _ in range(4):
             window = guess.window(MESH_SIDE / self._mesh.side, MESH_CENTRE)
             mesh, presence = self._mesh(picture, window)
@@ -112,7 +129,7 @@ class FaceFinder:
 
 
 def _pose(points: np.ndarray) -> Pose:
-    """The mouth is placed by the upper lip: the lips' centre rides on the jaw, which key frames would alias."""
+    """The mouth is placed by the upper lip: its centre rides on the jaw, which key frames would alias."""
     lip = points[UPPER_LIP].mean()
     scale = fit(FITTED_POINTS, np.append(points[list(MEAN_FACE)], lip)).scale
     sideways = ((points[LIP_CORNERS].mean() - lip) / scale).real / 2

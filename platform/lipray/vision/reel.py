@@ -5,7 +5,8 @@ import numpy as np
 from lipray.vision.geometry import CROP_SIDE, Pose
 from lipray.vision.picture import Picture, Plane
 
-FACE_RADIUS = 110  # about the mouth: holds the crop and the template, with room to move
+# From above the brows to below the chin: the crop and the template, with room for the pose to be corrected.
+REGION_CENTRE, REGION_WIDTH, REGION_HEIGHT = -20j, 124, 162
 
 
 class Reel:
@@ -20,8 +21,8 @@ class Reel:
 
     def put(self, index: int, crop: np.ndarray) -> None:
         area = self.size**2
-        while len(self) < index:
-            self._bytes += bytes(area)
+        if (skipped := index * area - len(self._bytes)) > 0:
+            self._bytes += bytes(skipped)
         self._bytes[index * area : (index + 1) * area] = crop.data
 
     def cut(self, index: int, plane: Plane, pose: Pose) -> None:
@@ -30,7 +31,9 @@ class Reel:
     def region(self, picture: Picture, pose: Pose) -> Plane:
         """All of the picture that a crop or a template at about `pose` needs."""
         step = CROP_SIDE / self.size
-        return picture.luma.around(pose.window(step), FACE_RADIUS / step)
+        return picture.luma.around(
+            pose.window(step, REGION_CENTRE), REGION_WIDTH / step, REGION_HEIGHT / step
+        )
 
     def pixels(self) -> np.ndarray:
         return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)

@@ -10,7 +10,7 @@ from lipray.vision.picture import Picture
 from lipray.vision.reel import Reel
 from lipray.vision.track import Track
 
-SEARCH_INTERVAL = 2 * FPS  # for newcomers
+SEARCH_INTERVAL = 3 * FPS  # for newcomers
 LOST_SEARCH_INTERVAL = 4
 SPEAKING_SHARE = 0.15  # of the frames, in which the lips move
 

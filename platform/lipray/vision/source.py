@@ -47,7 +47,7 @@ class Span:
         if not self.allows(total):
             raise VideoError(
                 Reason.TOO_LONG,
-                f"longer than the limit of {self.max_seconds:g} s; give a start and an end, or raise the limit.",
+                f"longer than the limit of {self.max_seconds:g} s; give a start and an end, or raise it.",
             )
 
     def past_the_end(self) -> VideoError:

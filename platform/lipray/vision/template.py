@@ -20,7 +20,8 @@ _POINTS = STEP * (np.arange(WIDTH) - WIDTH / 2 + 0.25 + 1j * (np.arange(HEIGHT)[
 _POINTS = (_POINTS + CENTRE).ravel()
 # A blink or a glance must not move the crop.
 _ON_EYES = np.hypot((abs(_POINTS.real) - 27) / 17, (_POINTS.imag + 64) / 10) < 1
-_WEIGHTS = np.where(_ON_EYES, 0.05, 1)
+_WEIGHTS = np.where(_ON_EYES, 0.05, 1).astype(np.float32)
+_WEIGHTS /= _WEIGHTS.sum()
 
 
 def _sample(plane: Plane, pose: Pose) -> np.ndarray:
@@ -37,20 +38,20 @@ class Template:
         down, right = np.gradient(look, STEP)
         slope = (right - 1j * down).ravel()
         turn = slope * _POINTS
-        centred = look.ravel() - np.average(look.ravel(), weights=_WEIGHTS)
+        centred = look.ravel() - look.ravel().dot(_WEIGHTS)
         # A sample is explained as contrast × (look + motion) + brightness.
         basis = np.array([turn.real, -turn.imag, slope.real, -slope.imag, centred, np.ones_like(centred)])
         weighted = basis * _WEIGHTS
-        solver = np.linalg.solve(weighted @ basis.T + 1e-3 * np.eye(6), weighted)
-        self._solver = solver[:5].astype(np.float32)
-        self._norm = float(weighted[4] @ centred)
+        solver = np.linalg.inv(weighted @ basis.T + 1e-6 * np.eye(6)) @ weighted
+        self._solver = np.array([*solver[:5], _WEIGHTS], np.float32)
+        self._variance = float(weighted[4] @ centred)
 
     def align(self, plane: Plane, guess: Pose) -> tuple[Pose, float]:
         """The pose near `guess` in which the face looks as it did, and the correlation there (0 if none)."""
         pose = guess
         for _ in range(MAX_ITERATIONS):
             sample = _sample(plane, pose).ravel()
-            grow, turn, x, y, contrast = self._solver.dot(sample).tolist()
+            grow, turn, x, y, contrast, mean = self._solver.dot(sample).tolist()
             if contrast < 0.1:
                 break
             change, shift = complex(grow, turn) / contrast, complex(x, y) / contrast
@@ -58,18 +59,11 @@ class Template:
                 break
             pose = pose.window(1 / (1 + change), -shift / (1 + change))
             if abs(shift + change * CENTRE) + abs(change) * WIDTH < SETTLED:
-                return pose, self._correlation(sample, contrast)
+                variance = float((sample * sample).dot(_WEIGHTS)) - mean * mean
+                return pose, contrast * (self._variance / max(variance, 0.01)) ** 0.5
         return guess, 0.0
-
-    def _correlation(self, sample: np.ndarray, contrast: float) -> float:
-        weighted = sample * _WEIGHTS
-        spread = weighted.dot(sample) - weighted.sum() ** 2 / _TOTAL_WEIGHT
-        return float(contrast * (self._norm / max(spread, 1e-3)) ** 0.5)
 
     def likeness(self, other: "Template") -> float:
         """The correlation of the fine detail, which differs between people far more than the outline does."""
         one, two = (look - cv2.GaussianBlur(look, (0, 0), 2) for look in (self._look, other._look))
         return float(np.vdot(one, two) / (np.linalg.norm(one) * np.linalg.norm(two) + 1e-3))
-
-
-_TOTAL_WEIGHT = float(_WEIGHTS.sum())

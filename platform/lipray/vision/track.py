@@ -10,10 +10,8 @@ from lipray.vision.networks import FaceFinder
 from lipray.vision.picture import Picture, Plane
 from lipray.vision.reel import Reel
 
-# Key frames adapt: one a second while the template matches, and many while the head turns.
-MAX_KEY_INTERVAL = FPS
-MIN_KEY_INTERVAL = 3
-FRESH_MATCH = 0.96
+# Key frames adapt: the better the template still matches, the longer the mesh can wait.
+KEY_INTERVALS = ((0.98, 2 * FPS), (0.96, FPS // 2), (0.0, 3))
 USABLE_MATCH = 0.8
 SUDDEN_DROP = 0.04  # in the match, from one frame to the next: there may have been a cut
 
@@ -74,7 +72,7 @@ class Track:
             return False
         self._last_match = match
         self._total_match += match
-        if len(self._pending) >= (MAX_KEY_INTERVAL if match > FRESH_MATCH else MIN_KEY_INTERVAL):
+        if len(self._pending) >= next(frames for least, frames in KEY_INTERVALS if match > least):
             if measured := self._finder.measure(picture, pose):
                 self._correct(index, picture, pose, measured)
                 return True

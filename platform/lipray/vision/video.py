@@ -7,6 +7,7 @@ from math import ceil, inf
 import av
 import numpy as np
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Discard, Disposition
 
 from lipray.errors import Reason, VideoError
@@ -61,7 +62,7 @@ class Video:
                     continue
                 if frame is None or display is None:
                     raise _damaged("no frame can be decoded")
-                for following, next_display, time in timed:  # noqa: B020
+                for following, next_display, time in timed:
                     yield frame, display, time
                     frame, display = following, next_display
                 end = time + _duration(frame, stream)
@@ -148,11 +149,11 @@ def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Vi
 
 
 def _clock_may_jump(container: InputContainer) -> bool:
-    return bool(container.format.flags & av.format.Flags.ts_discont.value)
+    return Flags.ts_discont in Flags(container.format.flags)
 
 
 def _seek(container: InputContainer, stream: av.VideoStream, seconds: float) -> bool:
-    if container.format.flags & av.format.Flags.no_timestamps.value or not stream.time_base:
+    if Flags.no_timestamps in Flags(container.format.flags) or not stream.time_base:
         return False
     container.seek((stream.start_time or 0) + int(seconds / stream.time_base), stream=stream)
     return True
