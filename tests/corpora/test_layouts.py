@@ -89,7 +89,7 @@ def test_grid_phrases_have_a_margin_and_can_be_rationed(tmp_path):
         "labels": ["Bin blue", "lay green"],
         "train_clips_per_label": 2,
     }
-    clips = listed(tmp_path, "grid", grid=settings)
+    clips = listed(tmp_path / "s1/..", "grid", grid=settings)
     assert Counter(clip.text for clip in clips.values()) == {"bin blue": 3, "lay green": 2}
     tested = clips["s1/bbaf3s#1-2"]
     assert (tested.split, tested.start, tested.end, tested.boundary) == ("test", 0.4, 1.4, (0.2, 0.8))
@@ -132,14 +132,15 @@ def test_real_grid_agrees_with_its_manifest_and_alignments():
     assert all(0 <= clip.boundary[0] < clip.boundary[1] <= 1.16 for clip in words.values())
 
 
-def test_lrw_reads_boundaries_on_request_and_does_without_a_missing_one(tmp_path):
+def test_lrw_reads_boundaries_on_request_and_only_then_misses_a_txt(tmp_path):
     corpora.write_lrw(tmp_path / "lipread_mp4", videos=False)
     (tmp_path / "lipread_mp4/ABOUT/val/ABOUT_00001.txt").unlink()
     clips = listed(tmp_path, "lrw", lrw={"boundaries": True})
     assert split_sizes(clips) == {"train": 12, "val": 3, "test": 3}
     clip = clips["ABOUT/test/ABOUT_00001"]
     assert (clip.text, clip.boundary, clip.cropped) == ("about", (0.32, 0.84), False)
-    assert clips["ABOUT/val/ABOUT_00001"].boundary is None
+    assert [clip.id for clip in clips.values() if not clip.stamp] == ["ABOUT/val/ABOUT_00001"]
+    assert all(clip.stamp for clip in listed(tmp_path, "lrw").values())
 
 
 def test_lrw_crops_take_boundaries_from_the_original(tmp_path):

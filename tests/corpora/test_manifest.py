@@ -124,8 +124,8 @@ def test_a_source_of_the_wrong_kind_is_named(tmp_path):
 
 
 def test_clips_that_will_be_rejected_are_still_listed(read):
-    gone, silent, crop = read("path,text\ngone.mp4,hi\nclips/b.mp4,...\nready.NPZ,hi")
-    assert (gone.stamp, silent.text) == ("", "")
+    gone, folder, silent, crop = read("path,text\ngone.mp4,hi\nclips,hi\nclips/b.mp4,...\nready.NPZ,hi")
+    assert (gone.stamp, folder.stamp, silent.text) == ("", "", "")
     assert (crop.cropped, silent.cropped) == (True, False)
 
 

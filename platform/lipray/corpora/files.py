@@ -9,6 +9,7 @@ import os
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from stat import S_ISREG
 from typing import Any
 
 from lipray.errors import LiprayError
@@ -112,7 +113,7 @@ def _local_stamp(path: str) -> str:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):  # the last for a name that no file can have
         return ""
-    return f"{status.st_size}-{status.st_mtime_ns}"
+    return f"{status.st_size}-{status.st_mtime_ns}" if S_ISREG(status.st_mode) else ""
 
 
 def _walk_local(

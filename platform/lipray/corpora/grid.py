@@ -55,7 +55,7 @@ def sentence_of(code: str) -> str:
 
 def _given_splits(root: str, config: DataConfig) -> dict[str, Split | None]:
     listed = manifest.read(config.model_copy(update={"source": f"{root}/manifest.csv"}))
-    return {without_suffix(clip.path): clip.split for clip in listed}
+    return {without_suffix(posixpath.relpath(clip.path, root)): clip.split for clip in listed}
 
 
 def _code(name: str) -> str:
@@ -72,7 +72,7 @@ def _sentences(root: str, files: dict[str, str], given: dict[str, Split | None])
         path = f"{root}/{name}"
         speaker, text = _speaker(path), sentence_of(_code(name))
         id = f"{speaker}/{_code(name)}" if speaker and text else name
-        clips[id] = Clip(id, path, files[name], text, given.get(without_suffix(path)), speaker, recording=id)
+        clips[id] = Clip(id, path, files[name], text, given.get(without_suffix(name)), speaker, recording=id)
     return list(clips.values())
 
 

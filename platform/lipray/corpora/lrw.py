@@ -22,6 +22,9 @@ def read(config: DataConfig) -> Iterator[Clip]:
     durations = _durations(absolute(config.lrw.annotations or root), files) if config.lrw.boundaries else {}
     for id, (path, stamp) in files.items():
         word, split, _ = id.split("/")
+        if config.lrw.boundaries and id not in durations:
+            # Rejected as missing, under the name of what it lacks: one clip must not stop the training.
+            path, stamp = f"{without_suffix(path)}.txt", ""
         boundary = _in_the_middle(durations[id]) if id in durations else None
         cropped = not path.lower().endswith(".mp4")
         yield Clip(id, path, stamp, normalise(word), SPLIT_NAMES[split], boundary=boundary, cropped=cropped)
