@@ -47,6 +47,14 @@ def test_every_label_is_in_every_split_and_a_rare_one_is_at_least_taught():
     assert splits["rare0"] == "train"
 
 
+def test_rare_labels_do_not_drag_many_recordings_out_of_train():
+    words = [replace(c, text=f"rare{n // 6}" if n % 2 else "common") for n, c in enumerate(make(120))]
+    clips = [replace(clip, recording=f"r{n // 2}") for n, clip in enumerate(words)]
+    sizes = Counter(split(clips, task="word").values())
+    assert 12 <= sizes["val"] <= 26
+    assert 12 <= sizes["test"] <= 26
+
+
 def test_old_clips_stay_put_while_the_corpus_grows_a_clip_at_a_time():
     clips, splits = make(100), {}
     for count in range(1, 101):

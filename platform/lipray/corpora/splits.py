@@ -189,8 +189,9 @@ def _fill(
                 sum(held[label] for label in distinct),
                 share * sum(total[label] for label in distinct),
             )
-            uncovered = not have or (config.by == "clip" and not all(held[label] for label in distinct))
-            if uncovered or have + len(labels[i]) / 2 <= due:
+            # A group with many labels may bring a split a missing one, but not swell it past twice its share.
+            adds_label = not all(held[label] for label in distinct)
+            if not have or have + len(labels[i]) / 2 <= due * (2 if adds_label else 1):
                 moved = Counter(labels[i])
                 if all(train[label] > count for label, count in moved.items()):
                     placed[i] = split
