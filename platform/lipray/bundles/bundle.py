@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 from upath import UPath
 
+from lipray import decoding
 from lipray.config.crop import CropConfig
 from lipray.config.data import TextConfig
 from lipray.config.model import ModelConfig, Task
@@ -34,6 +35,8 @@ class Lineage(BaseModel):
     dataset: str
     run: str
     recipe: dict[str, Any]
+    epoch: int
+    """The epoch that was best on validation, whose weights these are."""
     history: list[dict[str, float]]
     """One record an epoch."""
 
@@ -97,7 +100,9 @@ class Bundle:
 
     def part(self, prefix: str) -> dict[str, bytes]:
         """The files of DECODER or FACE_MODELS."""
-        return {name.removeprefix(prefix): data for name, data in self.files.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): data for name, data in self.files.items() if name.startswith(prefix)
+        }
 
     def weights(self) -> dict[str, Tensor]:
         return load_tensors(self.files[WEIGHTS])
@@ -114,6 +119,10 @@ class Bundle:
         return network
 
 
+def decoder_for(task: Task) -> "type[decoding.WordDecoder | decoding.SentenceDecoder]":
+    return decoding.WordDecoder if task == "word" else decoding.SentenceDecoder
+
+
 def read_manifest(folder: UPath) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
@@ -124,7 +133,9 @@ def read_manifest(folder: UPath) -> Manifest:
             )
         manifest = Manifest.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError):
-        raise LiprayError(f"there is no model at {folder}; give a bundle's folder, or STORAGE/models/NAME") from None
+        raise LiprayError(
+            f"there is no model at {folder}; give a bundle's folder, or STORAGE/models/NAME"
+        ) from None
     except (ValueError, KeyError, TypeError, ValidationError) as error:
         raise LiprayError(f"the bundle {folder} is damaged: {MANIFEST} cannot be read") from error
     if any(name.startswith("/") or ".." in name for name in manifest.checksums):

@@ -1,8 +1,8 @@
 """A name's versions, on the same storage as everything else.
 
-    <storage>/models/<name>/
-        v1/  v2/  ...        bundles, never changed
-        promoted.json        which of them the name stands for
+<storage>/models/<name>/
+    v1/  v2/  ...        bundles, never changed
+    promoted.json        which of them the name stands for
 """
 
 import json
@@ -69,7 +69,9 @@ class Registry:
     def promote(self, version: str) -> None:
         versions = self.versions()
         if version not in versions:
-            raise LiprayError(f"{self.folder} has no version {version}; it has {', '.join(versions) or 'none'}")
+            raise LiprayError(
+                f"{self.folder} has no version {version}; it has {', '.join(versions) or 'none'}"
+            )
         Bundle.read(self.folder / version)  # a damaged bundle must not become the one that is served
         self._point_at(version, replace=True)
 

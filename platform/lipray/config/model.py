@@ -46,6 +46,7 @@ class FrontendConfig(Section):
     stem_width: PositiveInt = 16
     stem_frames: Kernel = 5
     stem_kernel: Kernel = 5
+    stem_stride: PositiveInt = 2
     stem_pool: bool = False
     """Halve the picture by max pooling after the stem; otherwise the first stage strides."""
     widths: tuple[PositiveInt, ...] = Field((24, 48, 64), min_length=1)

@@ -32,3 +32,8 @@ def count_errors(metric: Metric, reference: str, hypothesis: str) -> tuple[int, 
     """The edits that turn one text into the other, and the length of the reference."""
     expected = tokens(metric, reference)
     return Levenshtein.distance(expected, tokens(metric, hypothesis)), len(expected)
+
+
+def error_rate(metric: Metric, references: Iterable[str], hypotheses: Iterable[str]) -> float:
+    counts = [count_errors(metric, *pair) for pair in zip(references, hypotheses, strict=True)]
+    return sum(errors for errors, _ in counts) / sum(length for _, length in counts)

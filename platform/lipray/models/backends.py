@@ -42,7 +42,9 @@ class Block(nn.Module):
         self.layers = nn.ModuleList()
         for shapes in layer_plan(config):
             width = config.growth if self.dense else config.reduced // len(shapes)
-            layer = Branches(channels, width, shapes, activation, "relu" if config.se else None, config.dropout)
+            layer = Branches(
+                channels, width, shapes, activation, "relu" if config.se else None, config.dropout
+            )
             self.layers.append(layer)
             channels = channels + layer.width if self.dense else layer.width
         self.reduce = Pointwise(channels, config.reduced)

@@ -37,7 +37,7 @@ class Frontend(nn.Module):
 
     def __init__(self, config: FrontendConfig, side: int, activation: Activation) -> None:
         super().__init__()
-        self.stem = ConvNorm(config.stem_frames, config.stem_width, config.stem_kernel, stride=2)
+        self.stem = ConvNorm(config.stem_frames, config.stem_width, config.stem_kernel, config.stem_stride)
         self.activation = make_activation(activation, config.stem_width)
         self.pool = nn.MaxPool2d(3, stride=2, padding=1) if config.stem_pool else nn.Identity()
         self.blocks = nn.Sequential()
@@ -48,7 +48,7 @@ class Frontend(nn.Module):
                 self.blocks.append(ResidualBlock(channels, width, 2 if halves else 1, activation))
                 channels = width
         self.flatten = config.spatial == "flatten"
-        last_side = -(-side // 2 ** (len(config.widths) + 1))
+        last_side = -(-side // (config.stem_stride * 2 ** len(config.widths)))
         self.width: int = channels * last_side**2 if self.flatten else channels
 
     def forward(self, stacks: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lipray.config.model import InputConfig
+from lipray.models.graphs import usual_size
 from lipray.models.layers import masked_mean
 from lipray.units import FPS
 
@@ -42,7 +43,9 @@ def word_flags(boundary: Span, frames: int) -> np.ndarray:
 def pad(clips: Sequence[np.ndarray], frames: int, device: torch.device) -> Tensor:
     """Stack clips of unequal length into (batch, frames, ...), on their way to `device` without waiting."""
     dtype = torch.from_numpy(np.empty(0, clips[0].dtype)).dtype
-    batch = torch.empty(len(clips), frames, *clips[0].shape[1:], dtype=dtype, pin_memory=device.type == "cuda")
+    batch = torch.empty(
+        len(clips), frames, *clips[0].shape[1:], dtype=dtype, pin_memory=device.type == "cuda"
+    )
     for row, clip in zip(batch.numpy(), clips, strict=True):
         row[: len(clip)] = clip
         row[len(clip) :] = 0
@@ -50,7 +53,8 @@ def pad(clips: Sequence[np.ndarray], frames: int, device: torch.device) -> Tenso
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
-    return pad([array], len(array), device)[0]
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 class Layout(NamedTuple):
@@ -64,17 +68,18 @@ class Layout(NamedTuple):
     """(batch, frames) each frame's position in `real`."""
 
     @classmethod
-    def of(cls, lengths: np.ndarray, frames: int, device: torch.device, multiple: int = 1) -> "Layout":
-        """To keep the shapes few, `real` repeats some frames until its length divides by `multiple`."""
-        mask = np.arange(frames) < lengths[:, None]
+    def of(cls, lengths: np.ndarray, device: torch.device) -> "Layout":
+        """On a GPU, sizes are rounded up: the batch by more padding, and `real` by repeating some frames."""
+        fit = usual_size if device.type == "cuda" else int
+        mask = np.arange(fit(int(lengths.max()))) < lengths[:, None]
         real = np.flatnonzero(mask)
         slots = mask.cumsum().reshape(mask.shape) - 1
-        real = np.resize(real, round_up(len(real), multiple))
+        real = np.resize(real, fit(len(real)))
         return cls(send(mask[..., None], device), send(real, device), send(slots, device))
 
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    @property
+    def frames(self) -> int:
+        return self.mask.shape[1]
 
 
 def centre_window(pixels: Tensor, config: InputConfig) -> Tensor:

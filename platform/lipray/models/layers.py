@@ -69,6 +69,7 @@ class TemporalConv(nn.Conv1d):
 
     def __init__(self, channels: int, width: int, kernel: int, dilation: int) -> None:
         super().__init__(channels, width, kernel, dilation=dilation, bias=False)
+        self.weight.data = self.weight.data.mT.contiguous().mT  # channels last, like the input
 
     def forward(self, input: Tensor) -> Tensor:
         (kernel,), (dilation,) = self.kernel_size, self.dilation

@@ -20,7 +20,13 @@ RELEASED = ModelConfig(
         stem_width=64, stem_kernel=7, stem_pool=True, widths=(64, 128, 256, 512), depth=2, spatial="mean"
     ),
     backend=BackendConfig(
-        kind="released", kernels=(3, 5, 7), dilations=(1, 2, 5), growth=128, reduced=512, blocks=4, dropout=0.2
+        kind="released",
+        kernels=(3, 5, 7),
+        dilations=(1, 2, 5),
+        growth=128,
+        reduced=512,
+        blocks=4,
+        dropout=0.2,
     ),
 )
 
@@ -48,7 +54,9 @@ def load_official(checkpoint: Path, settings: Path | None = None) -> Network:
     theirs = _read_checkpoint(checkpoint)
     entry = theirs.get("tcn.tcn_trunk.features.transition0.conv.weight")
     if "frontend3D.0.weight" not in theirs or entry is None:
-        raise LiprayError(f"{checkpoint} is not a video DC-TCN; the audio and MS-TCN models cannot be imported")
+        raise LiprayError(
+            f"{checkpoint} is not a video DC-TCN; the audio and MS-TCN models cannot be imported"
+        )
     config = _read_settings(settings) if settings else RELEASED
     # The weights show these two; ReLU against Swish, and the dilations, they do not.
     seen = {"boundaries": entry.shape[1] > config.frontend.widths[-1]}
@@ -86,7 +94,9 @@ def _read_settings(path: Path) -> ModelConfig:
             dropout=theirs["densetcn_dropout"],
         )
         activation = theirs["relu_type"].replace("swish", "silu")
-        return ModelConfig(input=RELEASED.input, frontend=RELEASED.frontend, backend=backend, activation=activation)
+        return ModelConfig(
+            input=RELEASED.input, frontend=RELEASED.frontend, backend=backend, activation=activation
+        )
     except KeyError as error:
         raise LiprayError(f"{path} is not a DC-TCN config: it lacks {error}") from error
     except (ValueError, TypeError, ValidationError) as error:

@@ -26,7 +26,9 @@ class Layer(nn.Module):
 class Block(nn.Module):
     """A transition down to `reduced` channels, then one densely connected layer for each dilation."""
 
-    def __init__(self, config: BackendConfig, channels: int, entry: Activation, activation: Activation) -> None:
+    def __init__(
+        self, config: BackendConfig, channels: int, entry: Activation, activation: Activation
+    ) -> None:
         super().__init__()
         self.transition = Pointwise(channels, config.reduced, entry)
         self.layers = nn.ModuleList()

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lipray.models.inputs import Layout, normalise, pad, round_up, send, word_flags
+from lipray.models.inputs import Layout, normalise, pad, send, word_flags
 from lipray.models.labels import frames_needed
 from lipray.training.feed import Example
 from lipray.training.job import Job
@@ -18,17 +17,22 @@ BLIND_CUT = 0.1
 
 
 @dataclass(frozen=True)
+class Blend:
+    """What mixup put into each clip of a batch."""
+
+    other_texts: list[str]
+    own_share: Tensor
+
+
+@dataclass(frozen=True)
 class Batch:
     frames: Tensor
     """Normalised (batch, frames, window, window)."""
     layout: Layout
-    flags: Tensor | None
+    flags: Tensor
     lengths: np.ndarray
     texts: list[str]
-    mixed_texts: list[str] | None
-    """Under mixup, the text of the clip that each one was blended with."""
-    own_share: Tensor
-    """(batch,) how much of each blend is the clip itself."""
+    blend: Blend | None
 
 
 class Dice:
@@ -54,35 +58,31 @@ class Dice:
         return self.rng.beta(alpha, alpha, self.size)[self.share]
 
 
-def make_batch(examples: list[Example], job: Job, team: Team, step: int, multiples: tuple[int, int]) -> Batch:
-    """`multiples` are what the padded length, and the count of real frames, are rounded up to."""
+def make_batch(examples: list[Example], job: Job, team: Team, step: int) -> Batch:
     device, mixup = team.device, job.train.augment.mixup
     dice = Dice(job, team, step, len(examples))
-    picks = [*_pick_frames(examples, job, dice)]
-    own_lengths = lengths = np.array([len(pick) for pick in picks])
-    longest = round_up(int(lengths.max()), multiples[0])
+    clips = np.arange(len(examples))
+    partners = np.minimum(clips ^ 1, clips[-1]) if mixup else clips
+    spoken = [_spoken(example) for example in examples]
+    picks = _pick_frames(examples, spoken, job, dice)
+    own_lengths = np.array([len(pick) for pick in picks])
+    lengths = np.maximum(own_lengths, own_lengths[partners])
+    layout = Layout.of(lengths, device)
 
-    stored = pad([example.pixels for example in examples], max(len(e.pixels) for e in examples), device)
-    clips = torch.arange(len(examples), device=device).unsqueeze(1)
-    pixels = _warp(stored[clips, pad(picks, longest, device)].float(), job, dice)
-    own_mask = send(np.arange(longest) < own_lengths[:, None], device).unsqueeze(2)
-    frames = normalise(pixels, own_mask, job.model.input)
-    frames *= send(_unmasked(own_lengths, longest, job, dice), device)[..., None, None]
+    stored = pad([example.pixels for example in examples], max(map(len, spoken)), device)
+    pixels = stored[send(clips[:, None], device), pad(picks, layout.frames, device)]
+    own_mask = send(np.arange(layout.frames)[:, None] < own_lengths[:, None, None], device)
+    frames = normalise(_warp(pixels.float(), job, dice), own_mask, job.model.input)
+    frames *= send(_unmasked(own_lengths, layout.frames, job, dice)[..., None, None], device)
+    flags = pad([word[pick] for word, pick in zip(spoken, picks, strict=True)], layout.frames, device).float()
 
-    flags = None
-    if job.model.boundaries:
-        spoken = [_spoken(example)[pick] for example, pick in zip(examples, picks, strict=True)]
-        flags = pad(spoken, longest, device).float()
-    texts, mixed_texts = [example.text for example in examples], None
-    own_share = send((dice.beta(mixup) if mixup else np.ones(len(texts))).astype(np.float32), device)
-    if mixup:
-        partners = np.minimum(np.arange(len(texts)) ^ 1, len(texts) - 1)
-        other = send(partners, device)
-        frames = frames[other].lerp(frames, own_share[:, None, None, None])
-        flags = None if flags is None else flags[other].lerp(flags, own_share[:, None])
-        lengths, mixed_texts = np.maximum(lengths, lengths[partners]), [texts[i] for i in partners]
-    layout = Layout.of(lengths, longest, device, multiples[1])
-    return Batch(frames, layout, flags, lengths, texts, mixed_texts, own_share)
+    texts = [example.text for example in examples]
+    if not mixup:
+        return Batch(frames, layout, flags, lengths, texts, None)
+    other, own_share = send(partners, device), send(dice.beta(mixup).astype(np.float32), device)
+    frames = frames[other].lerp(frames, own_share[:, None, None, None])
+    flags = flags[other].lerp(flags, own_share[:, None])
+    return Batch(frames, layout, flags, lengths, texts, Blend([texts[i] for i in partners], own_share))
 
 
 def _spoken(example: Example) -> np.ndarray:
@@ -91,16 +91,15 @@ def _spoken(example: Example) -> np.ndarray:
     if example.boundary:
         return word_flags(example.boundary, frames)
     cut = int(frames * BLIND_CUT)
-    return np.pad(np.ones(frames - 2 * cut, bool), cut)
+    return (cut <= np.arange(frames)) & (np.arange(frames) < frames - cut)
 
 
-def _pick_frames(examples: list[Example], job: Job, dice: Dice) -> list[np.ndarray]:
+def _pick_frames(examples: list[Example], spoken: list[np.ndarray], job: Job, dice: Dice) -> list[np.ndarray]:
     """Variable length and speed: for each clip, which of its frames to show."""
     config = job.train.augment
     ends = np.array([len(example.pixels) for example in examples])
     starts = np.zeros_like(ends)
     if config.variable_length:
-        spoken = [_spoken(example) for example in examples]
         starts = dice.integer(0, np.array([flags.argmax() for flags in spoken]))
         ends = ends - dice.integer(0, np.array([flags[::-1].argmax() for flags in spoken]))
     needed = [frames_needed(job.task, example.text) for example in examples]
@@ -119,7 +118,9 @@ def _warp(pixels: Tensor, job: Job, dice: Dice) -> Tensor:
     wide, tall = (view.window / view.resize * (1 + dice.around_zero(config.zoom)) for _ in range(2))
     # Whole pixels, so that a crop with no zoom or rotation is not blurred. An odd margin is off centre.
     off_centre = (view.resize - view.window) % 2 / 2
-    right, down = ((dice.integer(-config.shift, config.shift) - off_centre) * 2 / view.resize for _ in range(2))
+    right, down = (
+        (dice.integer(-config.shift, config.shift) - off_centre) * 2 / view.resize for _ in range(2)
+    )
     maps = np.array(
         [
             [mirror * wide * np.cos(angle), -tall * np.sin(angle), right],

@@ -4,13 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
 
+from lipray.config.model import InputConfig
 from lipray.models.inputs import Span, resize
 from lipray.models.labels import frames_needed
 from lipray.shards.codec import decode_crop
@@ -45,6 +48,11 @@ class Example:
     boundary: Span | None
 
 
+def read_example(row: Row, view: InputConfig) -> Example:
+    boundary = None if row["boundary_start"] is None else (row["boundary_start"], row["boundary_end"])
+    return Example(row["id"], row["text"], resize(decode_crop(row["crop"]), view), boundary)
+
+
 class Feed:
     """One worker's clips.
 
@@ -54,11 +62,14 @@ class Feed:
 
     def __init__(self, job: Job, read: ReadShards, team: Team) -> None:
         self.job, self.read, self.team = job, read, team
+        self._example = partial(read_example, view=job.model.input)
         self.share = team.share(job.batch_size)
         self.shards = job.dataset.shards("train")
         clip_gb = job.frames / job.clips * job.model.input.resize**2 / 1e9
         fits = job.clips * clip_gb <= job.train.memory_gb or len(self.shards) < team.size
-        self.held = sorted(map(self._example, self._trainable(self.shards)), key=_id) if fits else None
+        self.held = (
+            sorted(map(self._example, self._trainable(self.shards)), key=attrgetter("id")) if fits else None
+        )
         self.val_shards = job.dataset.shards("val")[team.rank :: team.size]
         val_fits = job.dataset.count("val") / team.size * clip_gb <= job.train.memory_gb
         self.held_val = list(self._read_val()) if val_fits else None
@@ -98,7 +109,9 @@ class Feed:
 
     def _endless_rows(self, first_step: int) -> Iterator[Row]:
         for lap in count():
-            order = np.random.default_rng([self.job.train.seed, first_step, lap]).permutation(len(self.shards))
+            order = np.random.default_rng([self.job.train.seed, first_step, lap]).permutation(
+                len(self.shards)
+            )
             yield from self._trainable([self.shards[i] for i in order[self.team.rank :: self.team.size]])
 
     @property
@@ -107,22 +120,15 @@ class Feed:
         return bool(self.share.stop > self.share.start)
 
     def _trainable(self, shards: Sequence[str]) -> Iterator[Row]:
-        return (row for row in self.read(shards) if row["frames"] >= frames_needed(self.job.task, row["text"]))
+        return (
+            row for row in self.read(shards) if row["frames"] >= frames_needed(self.job.task, row["text"])
+        )
 
     def _read_val(self) -> Iterator[Example]:
         return map(self._example, self.read(self.val_shards) if self.val_shards else [])
 
     def _examples(self, rows: list[Row]) -> list[Example]:
-        return [self._example(row) for row in rows]
-
-    def _example(self, row: Row) -> Example:
-        pixels = resize(decode_crop(row["crop"]), self.job.model.input)
-        boundary = None if row["boundary_start"] is None else (row["boundary_start"], row["boundary_end"])
-        return Example(row["id"], row["text"], pixels, boundary)
-
-
-def _id(example: Example) -> str:
-    return example.id
+        return list(map(self._example, rows))
 
 
 def _by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -24,6 +24,7 @@ class Parent:
     """The trained model that a fine-tuning starts from."""
 
     id: str
+    task: Task
     labels: tuple[str, ...]
     weights: dict[str, Tensor] = field(repr=False)
 
@@ -44,7 +45,12 @@ class Job:
 
     @classmethod
     def plan(
-        cls, task: Task, model: ModelConfig, train: TrainConfig, dataset: Dataset, parent: Parent | None = None
+        cls,
+        task: Task,
+        model: ModelConfig,
+        train: TrainConfig,
+        dataset: Dataset,
+        parent: Parent | None = None,
     ) -> "Job":
         for split in ("train", "val"):
             if not dataset.count(split):
@@ -59,7 +65,7 @@ class Job:
         if not texts:
             raise LiprayError("every training clip has fewer frames than its text has characters")
         # A fine-tuned sentence model keeps the letters that the new clips happen to lack.
-        inherited = parent.labels if parent and task == "sentence" and "" in parent.labels else ()
+        inherited = parent.labels if parent and task == parent.task == "sentence" else ()
         labels = make_labels(task, [*texts, *inherited])
         if len(labels) < 2:
             raise LiprayError(f"every training clip has the label {labels[0]!r}; a model needs two or more")
@@ -86,7 +92,13 @@ class Job:
         if self.model.backend.is_custom:
             sources.append(Path(inspect.getfile(resolve_name(self.model.backend.kind))))
         train = self.train.model_dump_json(exclude={"checkpoint_minutes", "memory_gb", "init_from"})
-        parts = [self.task, self.model.model_dump_json(), train, self.dataset.id, self.parent and self.parent.id]
+        parts = [
+            self.task,
+            self.model.model_dump_json(),
+            train,
+            self.dataset.id,
+            self.parent and self.parent.id,
+        ]
         content = repr(parts).encode() + b"".join(source.read_bytes() for source in sources)
         return hashlib.sha256(content).hexdigest()[:16]
 
@@ -94,12 +106,23 @@ class Job:
         torch.manual_seed(self.train.seed)
         network = Network(self.model, self.task, len(self.labels))
         if self.parent:
-            weights = dict(self.parent.weights)
-            old_rows = {label: row for row, label in enumerate(self.parent.labels)}
-            for name, fresh in network.head.state_dict(prefix="head.").items():
-                for row, label in enumerate(self.labels):
-                    if label in old_rows:
-                        fresh[row] = weights[name][old_rows[label]]
-                weights[name] = fresh
-            network.load_state_dict(weights)
+            network.load_state_dict(self._inherit(network.state_dict(), self.parent))
         return network
+
+    def _inherit(self, fresh: dict[str, Tensor], parent: Parent) -> dict[str, Tensor]:
+        """The parent's weights. In the heads, only the rows of labels that it shares with this job."""
+        old_rows = {
+            label.casefold(): row for row, label in enumerate(parent.labels) if parent.task == self.task
+        }
+        shared = [
+            (row, old_rows[key])
+            for row, label in enumerate(self.labels)
+            if (key := label.casefold()) in old_rows
+        ]
+        for name in fresh:
+            if not name.startswith(("head.", "local_head.")):
+                fresh[name] = parent.weights[name]
+            else:
+                for row, old_row in shared:
+                    fresh[name][row] = parent.weights[name][old_row]
+        return fresh

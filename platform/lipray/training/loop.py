@@ -37,6 +37,7 @@ def train(
     report: Callable[[Status], object] = lambda status: None,
 ) -> None:
     """Train to the end from the run's furthest checkpoint. Every worker calls this; the leader reports."""
+    torch.backends.cudnn.benchmark = True
     trainer = Trainer(job, run, Team.current(device), read, report)
     for epoch in range(len(trainer.progress.history), job.train.epochs):
         trainer.train_epoch(epoch)
@@ -50,14 +51,17 @@ class Meter:
     def __init__(self, device: torch.device) -> None:
         self.started = time.monotonic()
         self.summed_loss = torch.zeros((), device=device)
-        self.clips = 0
+        self.steps = 0
         self.waiting_seconds = 0.0
         self.loss = self.clips_per_second = self.waiting_share = 0.0
 
-    def settle(self, team: Team) -> None:
-        self.loss = team.add_up(self.summed_loss.item())[0] / self.clips
+    def settle(self, team: Team, batch_size: int) -> None:
+        self.loss = team.add_up(self.summed_loss.item())[0] / self.steps
         seconds = time.monotonic() - self.started
-        self.clips_per_second, self.waiting_share = self.clips / seconds, self.waiting_seconds / seconds
+        self.clips_per_second, self.waiting_share = (
+            self.steps * batch_size / seconds,
+            self.waiting_seconds / seconds,
+        )
 
 
 class Trainer:
@@ -85,9 +89,9 @@ class Trainer:
             asked = time.monotonic()
             examples = next(self.batches)
             meter.waiting_seconds += time.monotonic() - asked
-            batch = make_batch(examples, job, self.team, step, self.learner.multiples)
+            batch = make_batch(examples, job, self.team, step)
             meter.summed_loss += self.learner.update(batch, step, weight=self.feed.has_share)
-            meter.clips += job.batch_size
+            meter.steps += 1
             self.progress.step = step + 1
             if self.progress.step == end or self.progress.step % STEPS_BETWEEN_CHECKS == 0:
                 self._check()
@@ -116,7 +120,7 @@ class Trainer:
             self.run.finish(self.progress, self.best)
 
     def _check(self) -> None:
-        self.meter.settle(self.team)
+        self.meter.settle(self.team, self.job.batch_size)
         if not self.meter.loss < float("inf"):
             raise LiprayError(
                 f"the loss is {self.meter.loss} by step {self.progress.step}: training has diverged. "

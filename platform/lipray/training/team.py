@@ -28,14 +28,19 @@ class Team:
     def share(self, batch_size: int) -> slice:
         """This worker's part of a batch. It is cut between pairs, because mixup blends neighbours."""
         pairs = -(-batch_size // 2)
-        start, stop = (min(2 * -(-pairs * rank // self.size), batch_size) for rank in (self.rank, self.rank + 1))
+        start, stop = (
+            min(2 * -(-pairs * rank // self.size), batch_size) for rank in (self.rank, self.rank + 1)
+        )
         return slice(start, stop)
 
     def add_up(self, *values: float) -> list[float]:
         totals = torch.tensor(values, dtype=torch.float64, device=self.device)
-        if self.size > 1:
-            dist.all_reduce(totals)
+        self.add_up_in_place(totals)
         return totals.tolist()
+
+    def add_up_in_place(self, tensor: Tensor | None) -> None:
+        if self.size > 1:
+            dist.all_reduce(tensor)
 
     def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:

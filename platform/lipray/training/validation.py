@@ -32,7 +32,9 @@ def validate(network: Network, examples: Iterable[Example], job: Job, team: Team
             is_word = job.task == "word"
             read = job.labels[log_probs.argmax()] if is_word else best_path(log_probs, job.labels)
             totals[:2] += count_errors(job.metric, text, read)
-            if loss.ids.keys() >= set([text] if is_word else text) and frames >= frames_needed(job.task, text):
+            if loss.ids.keys() >= set([text] if is_word else text) and frames >= frames_needed(
+                job.task, text
+            ):
                 totals[2:] += loss(torch.from_numpy(log_probs[None]), np.array([frames]), [text]).item(), 1
     errors, length, summed_loss, clips = team.add_up(*totals)
     return errors / length, summed_loss / max(clips, 1)

@@ -1,0 +1,44 @@
+"""The `lipray` program."""
+
+import signal
+import sys
+
+import typer
+
+from lipray.cli import crop, demo, evaluate, extract, fetch, init, models, predict, run, serve
+from lipray.errors import LiprayError
+
+app = typer.Typer(
+    help="Lip reading from raw video to an HTTP endpoint, on Ray.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for verb in (
+    demo.demo,
+    init.init,
+    run.run,
+    extract.extract,
+    run.train,
+    evaluate.evaluate,
+    predict.predict,
+    serve.serve,
+    crop.crop,
+    extract.clean,
+):
+    app.command()(verb)
+
+fetch_app = typer.Typer(help="Download a corpus.", no_args_is_help=True)
+fetch_app.command()(fetch.grid)
+app.add_typer(fetch_app, name="fetch")
+app.add_typer(models.app, name="models")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
+    try:
+        app(prog_name="lipray")
+    except (LiprayError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

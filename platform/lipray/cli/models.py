@@ -1,0 +1,71 @@
+"""The verbs that manage trained models."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lipray.cli.options import JsonOption
+from lipray.errors import LiprayError
+
+app = typer.Typer(help="List, promote and import models.", no_args_is_help=True)
+
+NameArgument = Annotated[str, typer.Argument(metavar="STORAGE/models/NAME")]
+
+
+@app.command("list")
+def list_versions(name: NameArgument, as_json: JsonOption = False) -> None:
+    """Compare a name's versions. A star marks the promoted one."""
+    from lipray.bundles.registry import Registry
+    from lipray.storage import locate
+
+    registry = Registry(locate(name))
+    if not (versions := registry.versions()):
+        raise LiprayError(f"there are no versions in {name}; give STORAGE/models/NAME")
+    promoted = registry.promoted()
+    for version, about in versions.items():
+        dataset = about.lineage.dataset if about.lineage else None
+        if as_json:
+            facts = about.model_dump(mode="json", include={"created", "metrics"})
+            print(
+                json.dumps({"version": version, "promoted": version == promoted, "dataset": dataset} | facts)
+            )
+        else:
+            metrics = "  ".join(f"{metric} {value:.4f}" for metric, value in about.metrics.items())
+            star = "*" if version == promoted else " "
+            print(f"{star} {version:4} {about.created:%Y-%m-%d %H:%M}  dataset {dataset}  {metrics}")
+
+
+@app.command()
+def promote(name: NameArgument, version: Annotated[str, typer.Argument(help="Such as v2.")]) -> None:
+    """Make a name stand for one of its versions, newer or older."""
+    from lipray.bundles.registry import Registry
+    from lipray.storage import locate
+
+    Registry(locate(name)).promote(version)
+    print(f"{name} now stands for {version}")
+
+
+@app.command()
+def import_official(
+    checkpoint: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The authors' .pth file.")],
+    labels: Annotated[Path, typer.Option(exists=True, dir_okay=False, help="One class a line, in order.")],
+    out: Annotated[str, typer.Option(help="The folder or URI of the new bundle.")],
+    config: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Their JSON, if not the released one.")
+    ] = None,
+) -> None:
+    """Make a bundle of a checkpoint from the DC-TCN authors' code, to serve or to fine-tune."""
+    from lipray.bundles.assembly import wrap
+    from lipray.models.official import load_official
+    from lipray.storage import locate
+    from lipray.vision import FaceModels
+
+    try:
+        lines = labels.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise LiprayError(f"{labels} is not UTF-8 text; save it as that") from None
+    names = [line.strip() for line in lines if line.strip()]
+    wrap(load_official(checkpoint, config), checkpoint.stem, names, FaceModels.load()).write(locate(out))
+    print(f"Model: {locate(out)}")

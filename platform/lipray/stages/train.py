@@ -1,0 +1,58 @@
+"""The train stage: from a dataset to a registered bundle, doing only what is missing."""
+
+from dataclasses import dataclass
+
+from upath import UPath
+
+from lipray.bundles.assembly import assemble, bundle_key, check_decoding
+from lipray.bundles.bundle import read_manifest
+from lipray.bundles.parent import plan_job
+from lipray.bundles.registry import Registry
+from lipray.config.cluster import Cluster
+from lipray.config.recipe import Recipe
+from lipray.evaluation.metrics import METRIC_NAMES, Metric
+from lipray.progress import console
+from lipray.shards.dataset import Dataset
+from lipray.stages.train_workers import train_on_workers
+from lipray.training.runs import Run
+
+
+@dataclass(frozen=True)
+class Training:
+    model: UPath
+    """The bundle."""
+    promoted: bool
+    metric: Metric
+    metrics: dict[str, float]
+    too_short: int
+
+    def summary(self) -> str:
+        error = self.metrics[f"val_{self.metric}"]
+        return f"Validation {METRIC_NAMES[self.metric]}: {error:.1%}"
+
+
+def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
+    """Call it inside `ray_session()`."""
+    registry = Registry.of(recipe.storage, recipe.name)
+    with dataset.in_use():
+        job = plan_job(recipe, dataset)
+        check_decoding(recipe, job)
+        if job.too_short:
+            console.print(
+                f"{job.too_short:,} training clips have too few frames for their text, and are left out."
+            )
+        run = Run.open(recipe.storage, recipe.name, job)
+        if run.result():
+            console.print("Nothing that affects training has changed, so its result is used again.")
+        else:
+            train_on_workers(job, run, cluster.train)
+        result = run.result()
+        assert result
+        version = registry.find(bundle_key(recipe, run, result)) or registry.add(
+            assemble(recipe, job, run, result)
+        )
+    registry.promote_if_first(version)
+    model = registry.folder / version
+    return Training(
+        model, registry.promoted() == version, job.metric, read_manifest(model).metrics, job.too_short
+    )
