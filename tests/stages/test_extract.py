@@ -21,6 +21,7 @@ from lipray.shards.holds import hold
 from lipray.stages import extract as stage
 from lipray.stages.clean import clean
 from lipray.stages.extract_plan import fault_of_listing
+from lipray.stages.extract_worker import Job, make_shard
 from lipray.storage import locate, publish
 from lipray.vision import Cropper, mouth_crop
 from support.cropping import Corpus, ScriptedCropper, pixels_of
@@ -127,6 +128,13 @@ def test_of_a_thousand_clips_only_what_changed_is_decoded_again(corpus):
     assert len(rows(before)) == 1000
 
 
+def test_shards_that_a_change_does_not_touch_stay_as_they_are(local):
+    before = extract(local.recipe()).dataset.shards("train")
+    local.rows["c0"]["text"] = "no"
+    after = extract(local.recipe()).dataset.shards("train")
+    assert (len(before), len(after), len(set(before) & set(after))) == (4, 4, 3)
+
+
 def test_changed_crop_settings_reuse_nothing(local, monkeypatch):
     extract(local.recipe())
     larger = extract(local.recipe(crop={"mode": "mouth", "size": 24}))
@@ -219,6 +227,11 @@ def test_a_storage_failure_fails_the_job_and_blames_no_clip(corpus, act, words):
     assert_holds_exactly(extract(corpus.recipe()).dataset, corpus)
 
 
+def test_a_directory_that_a_worker_cannot_see_is_refused(local):
+    with pytest.raises(LiprayError, match="s3://… or a shared mount"):
+        make_shard(Job(local.recipe(), locate(local.storage), b""), [])
+
+
 def test_a_bucket_that_is_not_there_fails_the_job_plainly(corpus):
     with pytest.raises(LiprayError, match="storage failed"):
         extract(corpus.recipe().model_copy(update={"storage": "s3://no_such_bucket/x"}))
@@ -254,6 +267,7 @@ def test_a_withdrawn_clip_is_really_gone_after_cleaning(tmp_path, storage):
     assert "such as c3.mp4. Run `lipray extract`" in clean(corpus.recipe()).summary()
     new = extract(corpus.recipe()).dataset
     assert [trace in corpus.stored_bytes() for trace in traces] == [True] * 3
+    publish(old.version_folder.parent / ".DS_Store", b"left by a file browser")
     assert clean(corpus.recipe()).remarks == []
     assert [trace in corpus.stored_bytes() for trace in traces] == [False] * 3
     assert_holds_exactly(new, corpus)

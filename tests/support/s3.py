@@ -1,7 +1,6 @@
 """A real S3 server for the tests: SeaweedFS, on loopback, with its telemetry off."""
 
 import json
-import os
 import socket
 import subprocess
 import time
@@ -33,7 +32,7 @@ def s3_environment(port):
 
 @contextmanager
 def seaweedfs(folder, port):
-    """Serve one bucket on a port, to clients that have `s3_environment(port)`."""
+    """Serve one bucket to clients that have `s3_environment(port)`. Writes may wait for its 15 s warm-up."""
     import s3fs
 
     identity = {
@@ -52,11 +51,9 @@ def seaweedfs(folder, port):
         "-s3", f"-s3.config={folder / 's3.json'}", *(f"-{name}={value}" for name, value in ports.items()),
     ]  # fmt: skip
     log = folder / "weed.log"
-    # A new server that adds several volumes at once, as it does by default, holds writes up for 15 s.
-    environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     with (
         log.open("w") as output,
-        subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output) as server,
+        subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) as server,
     ):
         try:
             while not _answers(port):

@@ -24,7 +24,7 @@ def contact_sheet(folder: UPath, shards: Mapping[str, Sequence[Row]]) -> bytes:
     worst = nsmallest(
         CLIPS,
         ((row, name, place) for name, rows in shards.items() for place, row in enumerate(rows)),
-        key=lambda entry: (entry[0].facts.tracked_share, entry[0].facts.score, entry[0].labels.id),
+        key=lambda entry: (entry[0].facts.score, entry[0].facts.tracked_share, entry[0].labels.id),
     )
     sheet = Image.new("L", (FRAMES * SIDE_PIXELS, len(worst) * STRIP_PIXELS), "white")
     for rank, (row, name, place) in enumerate(worst):

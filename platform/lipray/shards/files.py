@@ -88,11 +88,12 @@ def records_of(table: pa.Table, columns: Iterable[str]) -> Iterator[tuple[Any, .
 
 
 def names_in(folder: UPath) -> list[str]:
-    """What a folder holds, which is nothing if it is not there."""
+    """What a folder holds, but for drafts and other hidden files. That is nothing if it is not there."""
     try:
-        return sorted(path.rpartition("/")[2] for path in folder.fs.ls(folder.path, detail=False))
+        names = [path.rpartition("/")[2] for path in folder.fs.ls(folder.path, detail=False)]
     except FileNotFoundError:
         return []
+    return sorted(name for name in names if not name.startswith("."))
 
 
 def stored_shards(folder: UPath) -> list[str]:

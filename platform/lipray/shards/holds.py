@@ -79,7 +79,7 @@ def _live_holds(mine: UPath) -> list[Hold]:
     now = mine.stat().st_mtime  # the storage's own clock, since machines disagree
     live = []
     for name in names_in(mine.parent):
-        if name == mine.name or not name.endswith(".json"):
+        if name == mine.name:
             continue
         note = mine.with_name(name)
         with suppress(FileNotFoundError):  # its writer has just finished

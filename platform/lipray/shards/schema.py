@@ -68,10 +68,10 @@ ROW_SCHEMA = pa.schema(
         _column("boundary_start", pa.float64(), "When the word starts, in seconds", nullable=True),
         _column("boundary_end", pa.float64(), "When the word ends, in seconds", nullable=True),
         _column("frames", pa.int32(), "The crop's length, at 25 frames a second"),
-        _column("faces", pa.int32(), "How many faces were seen"),
-        _column("face_pixels", pa.float64(), "The size of the followed face in the video"),
+        _column("faces", pa.int32(), "The most faces seen at once"),
+        _column("face_pixels", pa.float64(), "The width of the followed face in the video"),
         _column("tracked_share", pa.float64(), "The share of frames in which the face was followed"),
-        _column("score", pa.float64(), "How sure the face model was, from 0 to 1"),
+        _column("score", pa.float64(), "How well the face was followed, from 0 to 1"),
         _column("crop_key", pa.string(), "A hash of the source, the times and the crop settings"),
         _column("crop_digest", pa.string(), "A hash of the pixels"),
     ]

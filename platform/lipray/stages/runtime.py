@@ -19,7 +19,7 @@ from ray._private.utils import get_num_cpus
 if TYPE_CHECKING:
     from ray.data import Dataset
 
-CORES_LABEL = "lipray/cores"  # only an embedded node has it
+CORES = "lipray_cores"  # a resource that only an embedded node has: its real cores
 SPARE_CPUS = 6  # Train, Tune and Data each reserve logical CPUs, and wait for ever if none is left
 
 EMBEDDED_ENVIRONMENT = {
@@ -47,13 +47,13 @@ def ray_session() -> Iterator[None]:
 
 
 def is_embedded() -> bool:
-    return any(CORES_LABEL in node["Labels"] for node in ray.nodes())
+    return CORES in ray.cluster_resources()
 
 
 def real_cores() -> int:
     """The cores that the cluster has now. An embedded Ray declares more logical CPUs than that."""
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    return sum(int(node["Labels"].get(CORES_LABEL, node["Resources"].get("CPU", 0))) for node in nodes)
+    resources = ray.cluster_resources()
+    return int(resources.get(CORES, resources.get("CPU", 0)))
 
 
 def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "Dataset":
@@ -94,7 +94,7 @@ def _embedded(verbose: bool) -> Iterator[None]:
             ray.init(
                 address="local",
                 num_cpus=2 * cores + SPARE_CPUS,
-                labels={CORES_LABEL: str(cores)},
+                resources={CORES: cores},
                 include_dashboard=False,
                 log_to_driver=verbose,
                 # Otherwise Ray starts a Python process for every logical CPU, needed or not.

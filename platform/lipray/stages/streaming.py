@@ -10,8 +10,9 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from lipray.errors import LiprayError
+from lipray.progress import console
 from lipray.shards.files import read_table
-from lipray.stages.runtime import is_embedded, real_cores
+from lipray.stages.runtime import CORES, is_embedded, real_cores
 from lipray.storage import locate, storage_errors
 
 Work = TypeVar("Work")
@@ -51,6 +52,8 @@ def spread(
     """
     if not works:
         return
+    if not real_cores():
+        console.print("Waiting for the cluster to add a node with CPUs.")
 
     def call(batch: pa.Table) -> pa.Table:
         result: Result | LiprayError
@@ -65,8 +68,12 @@ def spread(
     queue.context.execution_no_progress_timeout_s = (
         -1
     )  # a shard of long videos can take longer than it allows
-    pool = ray.data.TaskPoolStrategy(size=workers or (real_cores() if is_embedded() else None))
-    results = queue.map_batches(call, batch_size=None, batch_format="pyarrow", compute=pool)
+    # An embedded Ray's spare logical CPUs let the next task wait in line, and start the moment a core is free.
+    resources, in_flight = ({CORES: 1}, real_cores() + 1) if is_embedded() else ({}, None)
+    pool = ray.data.TaskPoolStrategy(size=workers or in_flight)
+    results = queue.map_batches(
+        call, batch_size=None, batch_format="pyarrow", compute=pool, resources=resources
+    )
     for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         result = pickle.loads(batch["result"][0].as_py())
         if isinstance(result, LiprayError):
