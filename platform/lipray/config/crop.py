@@ -25,7 +25,7 @@ class CropConfig(Section):
 class Limits(Section):
     """Past these, a video is refused quickly and by name."""
 
-    max_frame_side: PositiveInt = 8192
+    max_frame_side: int = Field(8192, ge=16, le=32768)
     """The longer side of a frame, in pixels."""
     max_clip_seconds: PositiveFloat = 60
     """One training clip."""

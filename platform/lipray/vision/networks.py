@@ -7,6 +7,7 @@ from itertools import product
 from math import ceil
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -21,10 +22,12 @@ FAR_REACH = 1300
 DETECTED_POINTS = np.array([-26.7 - 63.2j, 26.8 - 63.8j, 0])  # the eyes and the mouth, in face coordinates
 MESH_SIDE = 240  # what the mesh was trained to see: half as much again as the face
 MESH_CENTRE = -32j
-UPPER_LIP = [37, 0, 267]  # its outer edge
-UPPER_LIP_POINT = -8.4j  # measured from the lips' centre, on eleven people speaking
-LIP_CORNERS = [61, 291]
-FITTED_POINTS = np.append(RIGID_POINTS, UPPER_LIP_POINT)
+# The lips' own centre rides on the jaw, which key frames would alias. The mean of the nose base, the top
+# of the upper lip and the corners moves half as much; on ten people it lay 7.9 ± 1.2 above that centre.
+ANCHOR, ANCHOR_POINT = [2, 0, 61, 291], -7.9j
+# Each model alone takes a bare mouth or an inverted face for a face. In the mesh's logit plus six times the
+# detector's, those reached 13, while dark, tiny, blurred and half-shadowed faces had 20 or more.
+DETECTOR_WEIGHT, ENOUGH_EVIDENCE = 6, 15
 _STDERR_LOCK = Lock()
 
 
@@ -64,6 +67,12 @@ class Network:
             return [self._interpreter.get_tensor(output) for output in self._outputs]
 
 
+class Detection(NamedTuple):
+    pose: Pose
+    """Rough."""
+    logit: float
+
+
 class Detector:
     def __init__(self, model: bytes, grids: dict[int, int]) -> None:
         """`grids` gives the anchors per cell for each grid of so many cells a side."""
@@ -74,18 +83,18 @@ class Detector:
             anchors.append(np.repeat(centres + 1j * centres[:, None], repeats))
         self._anchors = np.concatenate(anchors)
 
-    def __call__(self, picture: Picture, square: Pose) -> list[Pose]:
-        """Rough poses, surest first, of the faces in the unit square about `square`'s origin."""
+    def __call__(self, picture: Picture, square: Pose) -> list[Detection]:
+        """The faces, surest first, in the unit square about `square`'s origin."""
         window = square.window(1 / self._network.side)
         boxes, logits = self._network(picture, window)
         hits = np.flatnonzero(logits > 0)
-        poses: list[Pose] = []
+        found: list[Detection] = []
         for hit in hits[np.argsort(-logits.ravel()[hits])]:
             points = boxes[0, hit].view(np.complex64)[[2, 3, 5]] + self._anchors[hit]
             pose = window.window(*fit(DETECTED_POINTS, points))
-            if not any(same_place(pose, other) for other in poses):
-                poses.append(pose)
-        return poses
+            if not any(same_place(pose, other.pose) for other in found):
+                found.append(Detection(pose, float(logits[0, hit, 0])))
+        return found
 
 
 def same_place(one: Pose, other: Pose) -> bool:
@@ -98,22 +107,30 @@ class FaceFinder:
         self._far = Detector(models.files[FAR_DETECTOR], {48: 1})
         self._mesh = Network(models.files[MESH], black=0)
 
-    def searches(self, picture: Picture) -> Iterator[list[Pose]]:
-        """Rough poses from the usual search, then from ever less likely ones."""
+    def searches(self, picture: Picture) -> Iterator[list[Detection]]:
+        """What the usual search finds, and then ever less likely ones."""
         pixels = max(picture.width, picture.height)
         whole = Pose(pixels / picture.height, 0)
         if pixels <= NEAR_REACH:
             yield self._near(picture, whole)
-        poses = self._far(picture, whole)
+        found = self._far(picture, whole)
         while pixels > FAR_REACH:
             pixels /= 2
-            poses += [pose for tile in _tiles(picture, pixels) for pose in self._far(picture, tile)]
-        yield poses
+            found += self._in_tiles(picture, pixels)
+        yield found
         yield self._near(picture, whole.window(1.5))  # a face that fills the picture
         if pixels > NEAR_REACH:
-            yield [pose for tile in _tiles(picture, pixels / 2) for pose in self._far(picture, tile)]
+            yield self._in_tiles(picture, pixels / 2)
+        for turn in (1j, -1j, -1):  # filmed askew, with no flag to say so
+            yield self._far(picture, whole.window(turn))
 
-    def measure(self, picture: Picture, guess: Pose) -> Pose | None:
+    def _in_tiles(self, picture: Picture, pixels: float) -> list[Detection]:
+        return [face for tile in _tiles(picture, pixels) for face in self._far(picture, tile)]
+
+    def confirm(self, picture: Picture, detection: Detection) -> Pose | None:
+        return self.measure(picture, detection.pose, ENOUGH_EVIDENCE - DETECTOR_WEIGHT * detection.logit)
+
+    def measure(self, picture: Picture, guess: Pose, least_logit: float = 0) -> Pose | None:
         """The face at about `guess`, if there is one. The mesh is exact only once centred on it."""
         for _ in range(4):
             window = guess.window(MESH_SIDE / self._mesh.side, MESH_CENTRE)
@@ -125,15 +142,13 @@ class FaceFinder:
             if pose.distance(guess) < 5:
                 break
             guess = pose
-        return pose
+        return pose if presence.item() > least_logit else None
 
 
 def _pose(points: np.ndarray) -> Pose:
-    """The mouth is placed by the upper lip: its centre rides on the jaw, which key frames would alias."""
-    lip = points[UPPER_LIP].mean()
-    scale = fit(FITTED_POINTS, np.append(points[list(MEAN_FACE)], lip)).scale
-    sideways = ((points[LIP_CORNERS].mean() - lip) / scale).real / 2
-    return Pose(scale, complex(lip + scale * (sideways - UPPER_LIP_POINT)))
+    anchor = points[ANCHOR].mean()
+    scale = fit(np.append(RIGID_POINTS, ANCHOR_POINT), np.append(points[list(MEAN_FACE)], anchor)).scale
+    return Pose(scale, complex(anchor - scale * ANCHOR_POINT))
 
 
 def _tiles(picture: Picture, pixels: float) -> list[Pose]:

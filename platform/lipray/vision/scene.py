@@ -54,11 +54,11 @@ class Scene:
 
     def _search(self, index: int, picture: Picture) -> None:
         visible = self._visible(index)
-        for guesses in self._finder.searches(picture):
-            for guess in sorted(guesses, key=lambda pose: -abs(pose.scale)):
-                if any(same_place(guess, track.pose) for track in visible):
+        for found in self._finder.searches(picture):
+            for face in sorted(found, key=lambda face: -abs(face.pose.scale)):
+                if any(same_place(face.pose, track.pose) for track in visible):
                     continue
-                pose = self._finder.measure(picture, guess)
+                pose = self._finder.confirm(picture, face)
                 if pose and not any(same_place(pose, track.pose) for track in visible):
                     track = Track(self._finder, self._reel, index, picture, pose)
                     track.filming = not self._tracks  # the first and largest face is nearly always the one
@@ -76,7 +76,8 @@ class Scene:
         for older, newer in combinations(self._visible(index), 2):
             if newer in self._live and same_place(older.pose, newer.pose):
                 self._live.remove(newer)
-                self._tracks.remove(newer)
+                if newer.first == index:
+                    self._tracks.remove(newer)
 
     def _retire(self, index: int) -> None:
         self._live = [track for track in self._live if index - track.last <= self._max_gap]
@@ -101,11 +102,10 @@ class Scene:
         return track
 
     def _speakers(self) -> list[Track]:
-        speakers = [
-            track for track in self._tracks if track.lips.moving > SPEAKING_SHARE * track.lips.watched
-        ]
-        most = max((track.lips.moving for track in speakers), default=0)
-        return [track for track in speakers if track.lips.moving > 0.4 * most]
+        # Lips are not watched while a face is alone; whoever is filmed alone is taken to be speaking.
+        talk = {track: track.lips.moving + (track.seen - track.lips.watched) / 2 for track in self._tracks}
+        talk = {track: frames for track, frames in talk.items() if frames > SPEAKING_SHARE * track.seen}
+        return [track for track, frames in talk.items() if frames > 0.4 * max(talk.values())]
 
     def usurped(self, track: Track, index: int) -> bool:
         """Whether someone else's face is where this one would be."""

@@ -11,8 +11,8 @@ from lipray.vision.picture import Picture, Plane
 from lipray.vision.reel import Reel
 
 # Key frames adapt: the better the template still matches, the longer the mesh can wait.
-KEY_INTERVALS = ((0.98, 2 * FPS), (0.96, FPS // 2), (0.0, 3))
-USABLE_MATCH = 0.8
+CLOSE_MATCH, USABLE_MATCH = 0.96, 0.8
+KEY_INTERVALS = ((0.98, 2 * FPS), (CLOSE_MATCH, FPS // 2), (0.0, 3))
 SUDDEN_DROP = 0.04  # in the match, from one frame to the next: there may have been a cut
 
 
@@ -84,8 +84,11 @@ class Track:
         """Take up the face at about `guess` after a jolt or a gap, provided that it is the same person's."""
         self.flush()
         pose = self._finder.measure(picture, guess)
-        if pose is None or not self._recognises(picture, self._reel.region(picture, pose), pose):
+        if pose is None or not self._recognises(picture, region := self._reel.region(picture, pose), pose):
             return False
+        aligned, match = self._looks[-1].template.align(region, pose)
+        if match > CLOSE_MATCH:
+            pose = aligned  # the mouth stays where it was in the crop
         steps = index - self.last
         self.bridged.update(range(self.last + 1, index))
         self.poses += [self.pose.towards(pose, n / steps) for n in range(1, steps)]

@@ -1,8 +1,10 @@
 """Any video file as upright pictures at 25 fps, chosen by their timestamps."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from math import ceil, inf
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -23,21 +25,32 @@ SOUND_FORMATS = "mp3,wav,flac,aac,aiff"  # opened only to say that they have no 
 SELF_CONTAINED = {"format_whitelist": f"{VIDEO_FORMATS},{SOUND_FORMATS}", "protocol_whitelist": "none"}
 MAX_BAD_PACKETS = 25
 MAX_CLOCK_JUMP_SECONDS = 10
+MAX_CLOCK_SLIP_SECONDS = 0.5
+
+
+class Timed(NamedTuple):
+    frame: av.VideoFrame
+    display: Display
+    stamp: float | None
+    """Seconds by the file's own clock."""
+    time: float
+    """Seconds from the first frame."""
 
 
 class Video:
     def __init__(self, reader: Reader, max_side: int) -> None:
         self._reader = reader
         self._max_side = max_side
+        self._seekable = True
 
     def pictures(self, span: Span) -> Iterator[Picture]:
         """Each 40 ms gets the frame that is on screen in the middle of it, as with `ffmpeg -r 25`."""
         index = span.first
-        for frame, display, until in self._frames(span):
-            stop = ceil(until * FPS - 0.501)
+        for shown, until in self._frames(span):
+            stop = ceil(until * FPS - 0.499)
             span.check(stop)
             if stop > index:
-                picture = Picture(frame, display)
+                picture = Picture(shown.frame, shown.display)
                 while index < stop:
                     yield picture
                     index += 1
@@ -46,51 +59,53 @@ class Video:
         if index == span.first:
             raise span.past_the_end()
 
-    def _frames(self, span: Span) -> Iterator[tuple[av.VideoFrame, Display, float]]:
+    def _frames(self, span: Span) -> Iterator[tuple[Timed, float]]:
         """Frames from the span's start or earlier, each with the time at which it leaves the screen."""
-        start = span.first / FPS
-        # MPEG streams have no index, so a seek may land past the key frame that we need.
-        for margin in (0, 2, 16, inf):
-            with self._open() as (container, stream):
-                if margin == 0 and not span.allows(_stated_seconds(container) * FPS):
-                    self._check_length(span, container, stream)
-                    continue
-                sought = start > margin and _seek(container, stream, start - margin)
-                timed = self._timed(container, stream, sought)
-                frame, display, time = next(timed, (None, None, inf))
-                if sought and time > start + SECONDS_PER_FRAME / 2:
-                    continue
-                if frame is None or display is None:
-                    raise _damaged("no frame can be decoded")
-                for following, next_display, time in timed:
-                    yield frame, display, time
-                    frame, display = following, next_display
-                end = time + _duration(frame, stream)
-                yield frame, display, end
-                _check_complete(container, stream, end)
-                return
+        with ExitStack() as files:
+            container, stream = files.enter_context(self._open())
+            if not span.allows(_stated_seconds(container) * FPS):
+                _check_length(span, container, stream)
+                container, stream = files.enter_context(self._open())
+            frames = self._timed(container, stream)
+            shown = next(frames, None)
+            if shown is None:
+                raise _damaged("no frame can be decoded")
+            if span.first > FPS and self._seekable and shown.stamp is not None:
+                frames = self._seek(container, stream, shown.stamp, span.first / FPS)
+                if (shown := next(frames, None)) is None:
+                    frames = self._timed(*files.enter_context(self._open()))
+                    shown = next(frames)
+            for following in frames:
+                yield shown, following.time
+                shown = following
+            end = shown.time + _duration(shown.frame, stream)
+            yield shown, end
+            _check_complete(container, stream, end)
 
-    def _check_length(self, span: Span, container: InputContainer, stream: av.VideoStream) -> None:
-        """Headers can be wrong or silent; the packets tell, at a hundredth of the cost of decoding them."""
-        ticks = 0
-        for packet in container.demux(stream):
-            if packet.pts is None or _clock_may_jump(container):
-                ticks += packet.duration or 0
-            else:
-                ticks = packet.pts - (stream.start_time or 0)
-            span.check(int(ticks * packet.time_base * FPS))
+    def _seek(
+        self, container: InputContainer, stream: av.VideoStream, origin: float, start: float
+    ) -> Iterator[Timed]:
+        """Frames from a key frame before `start`, or none if seeking cannot reach one."""
+        # MPEG streams have no index, so a seek may land past the key frame, and mistime the first frames.
+        for margin in (2, 16) if _clock_may_jump(container) else (0, 2, 16):
+            try:
+                container.seek(int((origin + max(start - margin, 0)) / _tick(stream)), stream=stream)
+            except av.FFmpegError:
+                break
+            frames = self._timed(container, stream, origin)
+            first = next(frames, None)
+            if first and first.stamp is not None and first.time < start + SECONDS_PER_FRAME / 2:
+                return chain([first], frames)
+        return iter(())
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         self._reader.seek(0)
+        options = SELF_CONTAINED | {"max_pixels": str(self._max_side**2)}  # opening decodes a frame or two
         try:
-            with av.open(
-                self._reader, "r", container_options=SELF_CONTAINED, metadata_errors="ignore"
-            ) as file:
+            with av.open(self._reader, "r", options=options, metadata_errors="ignore") as file:
                 yield file, self._stream(file)
-        except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
-                raise
+        except av.FFmpegError:
             raise VideoError(Reason.UNREADABLE, _diagnose(self._reader)) from None
 
     def _stream(self, container: InputContainer) -> av.VideoStream:
@@ -111,35 +126,43 @@ class Video:
         return stream
 
     def _timed(
-        self, container: InputContainer, stream: av.VideoStream, sought: bool
-    ) -> Iterator[tuple[av.VideoFrame, Display, float]]:
-        """Frames with their times, in seconds from the first; these never run backwards."""
-        tick = float(stream.time_base or 0)
-        shift = -(stream.start_time or 0) * tick if sought else None
+        self, container: InputContainer, stream: av.VideoStream, origin: float | None = None
+    ) -> Iterator[Timed]:
+        """Times count from the timestamp `origin`, or else from the first, and never run backwards."""
+        tick = _tick(stream)
         max_jump = MAX_CLOCK_JUMP_SECONDS if _clock_may_jump(container) else inf
-        previous, time, shape = None, 0.0, None
+        by_order = container.format.name == "avi"  # it stores no time of display, and FFmpeg's guess is wrong
+        previous, shape = None, None
         for frame in _decode(container, stream):
             if shape != (shape := (frame.width, frame.height, frame.rotation)):
                 check_frame_size(frame.width, frame.height, self._max_side)
                 display = _display(frame, stream)
-            stamp = None if frame.pts is None else frame.pts * tick
-            if (
-                stamp is not None
-                and shift is not None
-                and (not previous or 0 <= stamp + shift - time < max_jump)
-            ):
-                time = stamp + shift
-            else:  # no timestamp, or recordings joined end to end
-                time += _duration(previous, stream) if previous else 0
-                shift = shift if stamp is None else time - stamp
-            yield frame, display, time
-            previous = frame
+            ticks = frame.dts if by_order else frame.pts
+            stamp = None if ticks is None else ticks * tick
+            time = None if stamp is None or origin is None else stamp - origin
+            if time is None or (previous and not 0 <= time - previous.time < max_jump):
+                slip = previous and time is not None and 0 < previous.time - time < MAX_CLOCK_SLIP_SECONDS
+                time = previous.time + _duration(previous.frame, stream) if previous else 0.0
+                if stamp is not None and not slip:  # the first frame, or recordings joined end to end
+                    origin = stamp - time
+                    self._seekable &= previous is None
+            yield (previous := Timed(frame, display, stamp, time))
+
+
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+    """Up to the empty one that drains the decoder; past it, PyAV trips over streams that began midway."""
+    for packet in container.demux(stream):
+        if packet.size:
+            yield packet
+        elif packet.pts is None:
+            yield packet
+            return
 
 
 def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
     """Like a player, passes over a little damage."""
     bad_packets = 0
-    for packet in container.demux(stream):
+    for packet in _packets(container, stream):
         try:
             yield from packet.decode()
         except av.InvalidDataError:
@@ -152,11 +175,8 @@ def _clock_may_jump(container: InputContainer) -> bool:
     return Flags.ts_discont in Flags(container.format.flags)
 
 
-def _seek(container: InputContainer, stream: av.VideoStream, seconds: float) -> bool:
-    if Flags.no_timestamps in Flags(container.format.flags) or not stream.time_base:
-        return False
-    container.seek((stream.start_time or 0) + int(seconds / stream.time_base), stream=stream)
-    return True
+def _tick(stream: av.VideoStream) -> float:
+    return float(stream.time_base or 0)
 
 
 def _display(frame: av.VideoFrame, stream: av.VideoStream) -> Display:
@@ -170,16 +190,27 @@ def _display(frame: av.VideoFrame, stream: av.VideoStream) -> Display:
 
 
 def _duration(frame: av.VideoFrame, stream: av.VideoStream) -> float:
-    return float((frame.duration or 0) * (stream.time_base or 0)) or 1 / float(stream.guessed_rate or FPS)
+    return (frame.duration or 0) * _tick(stream) or 1 / float(stream.guessed_rate or FPS)
 
 
 def _stated_seconds(container: InputContainer) -> float:
     return container.duration / av.time_base if container.duration else inf
 
 
+def _check_length(span: Span, container: InputContainer, stream: av.VideoStream) -> None:
+    """Headers can be wrong or silent; the packets tell, at a hundredth of the cost of decoding them."""
+    ticks = 0
+    for packet in _packets(container, stream):
+        if packet.pts is None or _clock_may_jump(container):
+            ticks += packet.duration or 0
+        else:
+            ticks = packet.pts - (stream.start_time or 0)
+        span.check(int(ticks * packet.time_base * FPS))
+
+
 def _check_complete(container: InputContainer, stream: av.VideoStream, seconds: float) -> None:
     """Only MP4 and QuickTime state a length that is reliable enough to hold against a file."""
-    stated = float((stream.duration or 0) * (stream.time_base or 0))
+    stated = (stream.duration or 0) * _tick(stream)
     if "mp4" in container.format.name and stated > seconds + 0.5:
         raise _damaged(f"it is truncated at {seconds:.1f} of {stated:.1f} s")
 
