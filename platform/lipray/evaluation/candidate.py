@@ -67,8 +67,8 @@ def _check_settings(recipe: Recipe, dataset: Dataset, model: UPath, about: Manif
         for name, value in ours:
             if value != (wanted := getattr(theirs, name)):
                 raise LiprayError(
-                    f"the dataset was made with data.{section}.{name}={value}, and the model {model} with {wanted}; "
-                    "extract again with the model's setting"
+                    f"the dataset was made with data.{section}.{name}={value}, "
+                    f"and the model {model} with {wanted}; extract again with the model's setting"
                 )
 
 
@@ -76,6 +76,6 @@ def _check_boundaries(dataset: Dataset, split: Split, model: UPath) -> None:
     columns = ["id", "boundary_start"]
     if bare := [clip for clip, start in records_of(dataset.table(split, columns), columns) if start is None]:
         raise LiprayError(
-            f"{model} needs word boundaries, and {len(bare):,} of the {split} clips have none, such as {bare[0]}; "
-            "extract again with boundaries"
+            f"{model} needs word boundaries, and {len(bare):,} of the {split} clips have none, "
+            f"such as {bare[0]}; extract again with boundaries"
         )

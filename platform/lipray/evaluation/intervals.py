@@ -28,7 +28,7 @@ class Rate(BaseModel, frozen=True):
         """From each clip's (count, total), such as its word errors and its words.
 
         Errors come in bursts, so words are not independent trials. This is Wilson's interval for as many
-        independent trials as would vary as much as these clips do. With one trial a clip, that is their number.
+        independent trials as would vary as much as these clips do. For top-1, that is one a clip.
         """
         counts, totals = np.array(list(clips)).T
         count, total = int(counts.sum()), int(totals.sum())

@@ -3,14 +3,17 @@
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from upath import UPath
 
 from lipray.corpora.clip import Split
 from lipray.decoding.best_path import best_path
+from lipray.evaluation.candidate import Candidate
 from lipray.evaluation.outcomes import MOST_DROPPED, TOP, Outcome
+from lipray.models.inputs import Span
 from lipray.shards.codec import decode_crop
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import ROWS_PER_GROUP, SHARDS, open_parquet, records_of
@@ -19,7 +22,6 @@ from lipray.text import normalise
 from lipray.units import FPS
 
 if TYPE_CHECKING:
-    from lipray.models.inputs import Span
     from lipray.recognizer import Recognizer
 
 FRAMES_PER_PIECE = 4096  # 38 MB of pixels, and several passes of a GPU
@@ -46,10 +48,23 @@ def divide(dataset: Dataset, split: Split, workers: int) -> list[Piece]:
     return pieces
 
 
-def read_piece(reader: "Recognizer", piece: Piece) -> list[Outcome]:
-    with open_parquet(locate(piece.shard)) as file:
-        rows = file.read_row_groups(piece.groups, use_threads=False).to_pylist()
-    return read_rows(reader, rows)
+def read_pieces(candidate: Candidate, device: str, pieces: Sequence[Piece]) -> list[Outcome]:
+    reader, outcomes = _load(candidate.model, device, candidate.trusted, candidate.folder.name), []
+    for piece in pieces:
+        with open_parquet(locate(piece.shard)) as file:
+            rows = file.read_row_groups(piece.groups, use_threads=False).to_pylist()
+        outcomes += read_rows(reader, rows)
+    return outcomes
+
+
+@lru_cache(maxsize=1)
+def _load(model: UPath, device: str, trusted: bool, key: str) -> "Recognizer":
+    """A worker keeps its model between tasks. `key` tells it from another that was put in the same place."""
+    from lipray.recognizer import (
+        Recognizer,
+    )  # here, so that the driver does not wait for the vision libraries
+
+    return Recognizer.load(model, device, trust_code=trusted)
 
 
 def read_rows(reader: "Recognizer", rows: Sequence[Mapping[str, Any]]) -> list[Outcome]:
@@ -87,8 +102,8 @@ def read_rows(reader: "Recognizer", rows: Sequence[Mapping[str, Any]]) -> list[O
 
 
 def drop_frames(
-    crop: np.ndarray, boundary: "Span | None", count: int, clip: str
-) -> "tuple[np.ndarray, Span | None]":
+    crop: np.ndarray, boundary: Span | None, count: int, clip: str
+) -> tuple[np.ndarray, Span | None]:
     """A crop without `count` random frames, but with at least one, and where its word is then.
 
     The choice depends on the clip's id alone, so every model meets the same input, however work is divided.

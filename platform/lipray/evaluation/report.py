@@ -181,7 +181,7 @@ def _remarks(trial: Trial, dataset: Dataset, split: Split) -> Iterable[str]:
     """What a reader must know before trusting the figures."""
     about = trial.about
     if about.lineage is None or about.lineage.dataset != dataset.id:
-        yield "The model was trained on another dataset. If that held some of these clips, the figures flatter it."
+        yield "The model was trained on another dataset. If that had these clips, the figures flatter it."
     elif split != "test":
         use = "trained" if split == "train" else "chosen and calibrated"
         yield f"The model was {use} on these clips, so the figures flatter it."

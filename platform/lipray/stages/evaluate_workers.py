@@ -1,96 +1,65 @@
-"""Reading a split on Ray Data: actors that each load the model once, on a GPU or a core."""
+"""Reading a split on the cluster's GPUs or, if it has none, on its cores."""
 
-import pickle
-from functools import cached_property
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-import pyarrow as pa
-import ray.data
-import torch
+import ray
 
 from lipray.config.cluster import Cluster
 from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
+from lipray.evaluation.candidate import Candidate
 from lipray.evaluation.outcomes import Outcome
-from lipray.evaluation.reading import Piece, divide, read_piece
+from lipray.evaluation.reading import Piece, divide, read_pieces
 from lipray.progress import progress_bar
 from lipray.shards.dataset import Dataset
 from lipray.stages.runtime import is_embedded, real_cores
-from lipray.storage import storage_errors
-
-if TYPE_CHECKING:
-    from lipray.evaluation.candidate import Candidate
-    from lipray.recognizer import Recognizer
+from lipray.stages.streaming import spread
 
 CLIPS_PER_WORKER = 32  # fewer are read in less time than another worker takes to start
-MAX_RETRIES = 3  # by default, Ray Data would repeat for ever a piece that crashes its worker
+PIECES_PER_GPU_TASK = 128  # Ray frees a GPU by ending the task's process, so each loads the model anew
 
 
-class Reader:
-    def __init__(self, model: str, device: str, trusted: bool) -> None:
-        self.model, self.device, self.trusted = model, device, trusted
-        torch.set_num_threads(1)
-
-    @cached_property
-    def recognizer(self) -> "Recognizer":
-        from lipray.recognizer import Recognizer
-
-        return Recognizer.load(self.model, self.device, trust_code=self.trusted)
-
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        result: list[Outcome] | LiprayError
-        try:
-            with storage_errors():
-                result = read_piece(self.recognizer, pickle.loads(batch["piece"][0].as_py()))
-        except LiprayError as error:  # raised on the driver, where Ray does not bury it in tracebacks
-            result = error
-        return pa.table({"result": [pickle.dumps(result)]})
-
-
-def read_on_workers(
-    candidate: "Candidate", dataset: Dataset, split: Split, cluster: Cluster
-) -> list[Outcome]:
+def read_on_workers(candidate: Candidate, dataset: Dataset, split: Split, cluster: Cluster) -> list[Outcome]:
     """The outcome of each kept clip, in any order."""
     clips = dataset.count(split)
-    if not clips:
-        return []
-    use_gpu, present = _hardware(cluster)
     useful = max(clips // CLIPS_PER_WORKER, 1)
-    workers = min(present, useful)
-    # A cluster may grow to meet the demand; one machine cannot.
-    most = workers if is_embedded() else useful
-    results = _queue(divide(dataset, split, workers)).map_batches(
-        Reader,
-        fn_constructor_args=(str(candidate.model), "cuda" if use_gpu else "cpu", candidate.trusted),
-        batch_size=None,
-        batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=workers, max_size=most),
-        num_cpus=1,
-        num_gpus=int(use_gpu),
-        max_task_retries=MAX_RETRIES,
-    )
+    if gpus := min(_gpus(cluster), useful):
+        results = _spread_on_gpus(partial(read_pieces, candidate, "cuda"), divide(dataset, split, 1), gpus)
+    else:
+        pieces = divide(dataset, split, max(real_cores(), 1))
+        results = spread(partial(read_pieces, candidate, "cpu"), [[piece] for piece in pieces], useful)
     outcomes: list[Outcome] = []
     with progress_bar(f"Evaluating {candidate.name}", clips) as show:
-        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for result in map(pickle.loads, batch["result"].to_pylist()):
-                if isinstance(result, LiprayError):
-                    raise result
-                outcomes += result
-                show(len(outcomes), "")
+        for result in results:
+            outcomes += result
+            show(len(outcomes), "")
     return outcomes
 
 
-def _hardware(cluster: Cluster) -> tuple[bool, int]:
-    """Whether to use GPUs, as training does, and for how many workers there is room now."""
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    use_gpu = gpus > 0 if cluster.train.gpu == "auto" else cluster.train.gpu
-    if use_gpu and not gpus and is_embedded():
-        raise LiprayError(
-            "the cluster config has train.gpu: true, and this machine has no GPU; set it to auto"
-        )
-    return use_gpu, max(gpus if use_gpu else real_cores(), 1)
+def _gpus(cluster: Cluster) -> int:
+    """How many to use. As in training, `train.gpu: true` makes a cluster that has none now add one."""
+    present = int(ray.cluster_resources().get("GPU", 0))
+    if cluster.train.gpu == "auto":
+        return present
+    if cluster.train.gpu and not present and is_embedded():
+        raise LiprayError("the cluster config has train.gpu: true, and this machine has no GPU; make it auto")
+    return max(present, 1) if cluster.train.gpu else 0
 
 
-def _queue(pieces: list[Piece]) -> ray.data.Dataset:
-    queue = ray.data.from_blocks([pa.table({"piece": [pickle.dumps(piece)]}) for piece in pieces])
-    return queue
+def _spread_on_gpus(
+    read: Callable[[Sequence[Piece]], list[Outcome]], pieces: list[Piece], gpus: int
+) -> Iterator[list[Outcome]]:
+    tasks = gpus * math.ceil(len(pieces) / gpus / PIECES_PER_GPU_TASK)
+    task = ray.remote(num_gpus=1)(lambda share: read(share))  # Ray does not take a partial
+    results = [task.remote(pieces[first::tasks]) for first in range(tasks)]
+    try:
+        yield from map(ray.get, results)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, LiprayError | OSError):
+            raise error.cause from None
+        raise
+    finally:
+        for result in results:
+            ray.cancel(result)
