@@ -56,8 +56,9 @@ class BeamDecoder:
         width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
             width = min(width, len(self._alphabet) ** len(probs))
-        n_best, blank = _positive("n_best", n_best), self._alphabet.blank
-        scores, links, trail = beam_search(probs, blank, self._guide, width, self._ratio, n_best)
+        scores, links, trail = beam_search(
+            probs, self._guide, width, self._ratio, _positive("n_best", n_best)
+        )
         found: dict[str, Hypothesis] = {}
         buffer = np.empty(len(probs), np.int32)
         for score, link in sorted(zip(scores.tolist(), links.tolist(), strict=True), reverse=True):
@@ -92,7 +93,7 @@ class BeamDecoder:
         probs = probabilities(log_probs, len(self._alphabet))
         top_boost = max([0.0, *(boost for _, boost in self.guidance.boost)])
         reward = max(self.guidance.word_bonus + top_boost, 0)
-        best = prefix_search(probs, self._alphabet.blank, self._guide, reward, max_work)
+        best = prefix_search(probs, self._guide, reward, max_work)
         return [] if best is None else [Hypothesis(self._alphabet.text(best[1]), *best)]
 
     def align(

@@ -26,9 +26,10 @@ class _Prefix(NamedTuple):
 
 
 def prefix_search(
-    probs: np.ndarray, blank: int, guide: Guide, word_reward: float, max_work: int
+    probs: np.ndarray, guide: Guide, word_reward: float, max_work: int
 ) -> tuple[float, tuple[int, ...]] | None:
     """The best score and its tokens. `word_reward` is the most that the guide can add for one word."""
+    blank = guide.blank
     with np.errstate(divide="ignore"):
         log_probs = np.log(probs)
     # For each token and frame: its log probability, and the most that all later frames can add.

@@ -28,6 +28,7 @@ class Guide(NamedTuple):
     """By token, the most that the guide can multiply a prefix's weight by."""
     ngram_start: int
     ngram_weight: float
+    blank: int
     separator: int
     """A token, or NONE."""
     end: int
@@ -49,7 +50,14 @@ def compile_guidance(guidance: Guidance, alphabet: Alphabet) -> Guide:
     speller = build_speller(language or Language.of_words(symbols | boosts), alphabet, weights)
     separator = NONE if alphabet.separator is None else alphabet.separator
     return Guide(
-        *speller, *model.automaton, _headroom(speller), model.start, weight, separator, len(alphabet)
+        *speller,
+        *model.automaton,
+        _headroom(speller, alphabet),
+        model.start,
+        weight,
+        alphabet.blank,
+        separator,
+        len(alphabet),
     )
 
 
@@ -75,9 +83,10 @@ def word_boosts(guidance: Guidance, alphabet: Alphabet) -> dict[str, float]:
     return {word: boost for text, boost in guidance.boost for word in alphabet.words(text, "boost")}
 
 
-def _headroom(speller: Automaton) -> np.ndarray:
-    most = np.zeros(speller.arcs["symbol"].max() + 1, np.float32)
+def _headroom(speller: Automaton, alphabet: Alphabet) -> np.ndarray:
+    most = np.zeros(len(alphabet) + 1, np.float32)
     np.maximum.at(most, speller.arcs["symbol"], speller.arcs["weight"])
+    most[alphabet.blank] = -np.inf  # it extends nothing
     return np.asarray(np.exp(most + speller.states["fallback_weight"].max(), dtype=float))
 
 

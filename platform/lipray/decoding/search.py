@@ -1,9 +1,11 @@
 """The search core: CTC prefix beam search through a guide, compiled by Numba.
 
 It works on probabilities, rescaled now and then, so that summing over alignments costs no logarithms.
+Adding 0 to a 32-bit field widens it: Numba would otherwise compile each callee once for each width.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +30,19 @@ PREFIX = np.dtype(
 RECOMBINE_FRAMES = 8
 JUST_UNDER = 1 - 1e-9
 RESCALE_BEYOND = 1e20
+
+
+class _Space(NamedTuple):
+    """The memory that a search works in."""
+
+    beam: np.ndarray
+    pool: np.ndarray
+    """The candidates for the next beam."""
+    table: np.ndarray
+    """Rows of the beam, by hash."""
+    spare: np.ndarray
+    keys: np.ndarray
+    tokens: np.ndarray
 
 
 @helper
@@ -141,19 +156,25 @@ def _recombine(pool: np.ndarray, count: int, n_best: int, keys: np.ndarray, tota
 
 
 @helper
-def _stay(
-    beam: np.ndarray, count: int, pool: np.ndarray, table: np.ndarray, probs: np.ndarray, blank: int,
-    guide: Guide, frames_left: int,
-) -> tuple[int, float, float]:  # fmt: skip
-    """Carries each prefix over a frame into the pool, with what it gains from its parent in the beam.
-    Gives the mask of the hash table, which now holds the beam, and the best and worst weights."""
-    mask = 3
+def _index(beam: np.ndarray, count: int, table: np.ndarray) -> int:
+    """Enters the beam in no more of the hash table than it needs, and gives the mask of that part."""
+    mask = 7
     while mask < 4 * count - 1:
         mask = 2 * mask + 1
     for slot in range(mask + 1):
         table[slot] = NONE
     for row in range(count):
         table[_slot(table, mask, beam, beam[row]["hash"])] = row
+    return mask
+
+
+@helper
+def _stay(
+    space: _Space, count: int, mask: int, probs: np.ndarray, guide: Guide, frames_left: int
+) -> tuple[float, float]:
+    """Carries each prefix over a frame into the pool, with what it gains from its parent in the beam.
+    Gives the best and worst weights."""
+    beam, pool, table = space.beam, space.pool, space.table
     best, worst = 0.0, math.inf
     for row in range(count):
         old = beam[row]
@@ -164,11 +185,11 @@ def _stay(
             label += (parent["blank"] + parent["label"] * (parent["token"] != old["token"])) * old["gain"]
         can_finish = guide.spelling_states[old["spelling"]]["frames_needed"] <= frames_left
         pool[row] = old
-        pool[row]["blank"] = (old["blank"] + old["label"]) * probs[blank] * can_finish
+        pool[row]["blank"] = (old["blank"] + old["label"]) * probs[guide.blank] * can_finish
         pool[row]["label"] = label * probs[old["token"]] * can_finish
         total = pool[row]["blank"] + pool[row]["label"]
         best, worst = max(best, total), min(worst, total)
-    return mask, best, worst
+    return best, worst
 
 
 @helper
@@ -186,24 +207,36 @@ def _extend(old: np.void, new: np.void, token: int, weight: float, guide: Guide,
 
 
 @helper
+def _shortlist(probs: np.ndarray, headroom: np.ndarray, least: float, tokens: np.ndarray) -> int:
+    """Writes the tokens that can reach `least`, and gives their count. The likeliest comes first, as
+    trying it raises the floor for the rest."""
+    count = 0
+    for token in range(len(probs)):
+        tokens[np.uint64(count)] = token
+        count += probs[token] * headroom[token] > least
+    for index in range(1, count):
+        if probs[tokens[index]] > probs[tokens[0]]:
+            tokens[0], tokens[index] = tokens[index], tokens[0]
+    return count
+
+
+@helper
 def _step(
-    beam: np.ndarray, count: int, pool: np.ndarray, table: np.ndarray, spare: np.ndarray, probs: np.ndarray,
-    blank: int, guide: Guide, frames_left: int, width: int, ratio: float,
-) -> tuple[int, float]:  # fmt: skip
+    space: _Space, count: int, probs: np.ndarray, guide: Guide, frames_left: int, ratio: float
+) -> tuple[int, float]:
     """Fills the pool with what survives a frame of (tokens,) probabilities. Gives its size and its best."""
-    mask, best, worst = _stay(beam, count, pool, table, probs, blank, guide, frames_left)
-    top, open_bits, likeliest = 0.0, 0, 0
+    beam, pool, table, spare, _, tokens = space
+    mask, width = _index(beam, count, table), len(beam)
+    best, worst = _stay(space, count, mask, probs, guide, frames_left)
+    top, open_bits = 0.0, 0
     for row in range(count):
         top = max(top, beam[row]["blank"] + beam[row]["label"])
         open_bits |= guide.spelling_states[beam[row]["spelling"]]["symbol_bits"]
-    if probs[blank] < 0.5:  # starting with the likeliest token raises the floor for the rest
-        for token in range(len(probs)):
-            likeliest = token if probs[token] > probs[likeliest] else likeliest
     size, floor = count, max(best * ratio, worst * JUST_UNDER if count == width else 0.0)
-    for turn in range(likeliest, likeliest + len(probs)):
-        token = turn if turn < len(probs) else turn - len(probs)
+    for turn in range(_shortlist(probs, guide.headroom, floor / top, tokens)):
+        token = tokens[turn]
         reach, bit = probs[token] * guide.headroom[token], 1 << (token & 63)
-        if top * reach <= floor or token == blank or not open_bits & bit:
+        if top * reach <= floor or not open_bits & bit:
             continue
         for row in range(count):
             old = beam[row]
@@ -223,30 +256,24 @@ def _step(
 
 @allocating_kernel
 def beam_search(
-    probs: np.ndarray, blank: int, guide: Guide, width: int, ratio: float, n_best: int
+    probs: np.ndarray, guide: Guide, width: int, ratio: float, n_best: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Searches (frames, tokens) probabilities, dropping what falls under `ratio` times the best prefix.
     Gives the last beam's log scores and links, and the trail in which `trace` follows those links."""
     beam, pool = np.empty(width, PREFIX), np.empty(3 * width, PREFIX)
-    table, keys, spare = (
-        np.empty(8 * width, np.int32),
-        np.empty(width, np.uint64),
-        np.empty(3 * width, np.float64),
-    )
+    table, spare = np.empty(8 * width, np.int32), np.empty(3 * width, np.float64)
+    space = _Space(beam, pool, table, spare, np.empty(width, np.uint64), np.empty(probs.shape[1], np.int64))
     trail, trail_size = np.empty(4 * width + 8 * len(probs), np.int32), 2
     root = beam[0]
-    root["hash"], root["parent_hash"], root["ending"], root["token"], root["link"] = 1, 0, 0, blank, 0
+    root["hash"], root["parent_hash"], root["ending"], root["token"], root["link"] = 1, 0, 0, guide.blank, 0
     root["blank"], root["label"], root["spelling"], root["history"] = 1.0, 0.0, 0, guide.ngram_start
-    count, log_scale = int(width > 0), 0.0
+    count, log_scale = int(width > 0), 0.0  # for a literal 1, Numba would compile _step twice
     for frame in range(len(probs)):
-        frames_left = len(probs) - 1 - frame
-        count, best = _step(
-            beam, count, pool, table, spare, probs[frame], blank, guide, frames_left, width, ratio
-        )
+        count, best = _step(space, count, probs[frame], guide, len(probs) - 1 - frame, ratio)
         if count == 0:
             break
         if ratio > 0 and frame % RECOMBINE_FRAMES == 0:
-            _recombine(pool, count, n_best, keys, spare)
+            _recombine(pool, count, n_best, space.keys, spare)
         if trail_size + 2 * count > len(trail):
             longer = np.empty(2 * len(trail), np.int32)
             for index in range(trail_size):
