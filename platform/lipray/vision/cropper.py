@@ -121,6 +121,7 @@ class Cropper:
         for picture in video.pictures(span):
             scene.add(picture)
         track = scene.choose(face)
+        track.finish(picture)
         _film_the_rest(video, span, scene, track, reel)
         share = track.seen / scene.frames
         detail = min(2 * track.face_pixels / FACE_WIDTH, 1)

@@ -22,6 +22,7 @@ FAR_REACH = 1300
 DETECTED_POINTS = np.array([-26.7 - 63.2j, 26.8 - 63.8j, 0])  # the eyes and the mouth, in face coordinates
 MESH_SIDE = 240  # what the mesh was trained to see: half as much again as the face
 MESH_CENTRE = -32j
+CENTRED = 3  # a guess this close to the result needs no second pass
 # The lips' own centre rides on the jaw, which key frames would alias. The mean of the nose base, the top
 # of the upper lip and the corners moves half as much; on ten people it lay 7.9 ± 1.2 above that centre.
 ANCHOR, ANCHOR_POINT = [2, 0, 61, 291], -7.9j
@@ -139,7 +140,7 @@ class FaceFinder:
                 return None
             xyz = mesh.reshape(-1, 3) - self._mesh.side / 2
             pose = _pose((xyz[:, 0] + 1j * xyz[:, 1].astype(float)) * window.scale + window.origin)
-            if pose.distance(guess) < 5:
+            if pose.distance(guess) < CENTRED:
                 break
             guess = pose
         return pose if presence.item() > least_logit else None

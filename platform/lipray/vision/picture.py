@@ -1,5 +1,6 @@
 """Sampling a decoded frame where it lies: only the pixels asked for are ever turned, scaled or converted."""
 
+from math import ceil
 from typing import NamedTuple
 
 import cv2
@@ -113,6 +114,11 @@ class Picture:
         planes = (self.luma, self._plane(2), self._plane(1))
         samples = [plane.around(window, side, side).grey(window, side, side) for plane in planes]
         return cv2.cvtColor(cv2.merge(samples), cv2.COLOR_YCrCb2RGB)
+
+    def thumbnail(self, cell: int) -> np.ndarray:
+        """Grey, with a sample for each square of `cell` pixels a side."""
+        window, size = Pose(cell / self.height, 0), (ceil(self.width / cell), ceil(self.height / cell))
+        return self.luma.around(window, *size).warp(window, *size)
 
     def whole(self) -> np.ndarray:
         """(height, width) grey."""

@@ -2,6 +2,9 @@
 
 from itertools import combinations
 
+import cv2
+import numpy as np
+
 from lipray.config.crop import FaceChoice
 from lipray.errors import Reason, VideoError
 from lipray.units import FPS
@@ -10,7 +13,9 @@ from lipray.vision.picture import Picture
 from lipray.vision.reel import Reel
 from lipray.vision.track import Track
 
-SEARCH_INTERVAL = 3 * FPS  # for newcomers
+SEARCH_INTERVAL = 2 * FPS  # for newcomers
+CELL_PIXELS, CELL_CHANGE = 16, 32  # nobody has come in unless some cell has changed by so many grey levels
+HEAD_CENTRE, HEAD_RADIUS = -60j, 130
 LOST_SEARCH_INTERVAL = 4
 SPEAKING_SHARE = 0.15  # of the frames, in which the lips move
 
@@ -23,6 +28,7 @@ class Scene:
         self._first_frame = first_frame
         self._tracks: list[Track] = []
         self._live: list[Track] = []
+        self._searched = np.empty((0, 0), np.uint8)
         self.frames = 0
         self.faces = 0
         """The most seen at once."""
@@ -33,7 +39,7 @@ class Scene:
         for track in self._live:
             track.follow(index, picture)
         lost = [track for track in self._live if track.last < index]
-        if self._search_is_due(index, lost):
+        if self._search_is_due(index, picture, lost):
             self._search(index, picture)
         self._reunite(index, picture, lost)
         self._retire(index)
@@ -46,13 +52,26 @@ class Scene:
     def _visible(self, index: int) -> list[Track]:
         return [track for track in self._live if track.last == index]
 
-    def _search_is_due(self, index: int, lost: list[Track]) -> bool:
+    def _search_is_due(self, index: int, picture: Picture, lost: list[Track]) -> bool:
         absences = [index - track.last - 1 for track in lost] if self._live else [index]
         if any(frames % LOST_SEARCH_INTERVAL == 0 or frames == self._max_gap for frames in absences):
             return True
-        return index % SEARCH_INTERVAL == FPS - 1
+        return index % SEARCH_INTERVAL == FPS - 1 and self._has_changed(picture)
+
+    def _has_changed(self, picture: Picture) -> bool:
+        """Since the last search, and apart from the heads being followed."""
+        now = picture.thumbnail(CELL_PIXELS)
+        if now.shape != self._searched.shape:
+            return True
+        rows, columns = np.nonzero(cv2.absdiff(now, self._searched) > CELL_CHANGE)
+        cells = columns + 1j * rows - complex(now.shape[1] - 1, now.shape[0] - 1) / 2
+        points = cells * CELL_PIXELS / picture.height
+        for track in self._live:
+            points = points[abs(points - track.pose.at(HEAD_CENTRE)) > HEAD_RADIUS * abs(track.pose.scale)]
+        return len(points) > 0
 
     def _search(self, index: int, picture: Picture) -> None:
+        self._searched = picture.thumbnail(CELL_PIXELS)
         visible = self._visible(index)
         for found in self._finder.searches(picture):
             for face in sorted(found, key=lambda face: -abs(face.pose.scale)):
@@ -98,7 +117,6 @@ class Scene:
             track = max(pool, key=lambda track: (not self._long_gap(track), track.face_pixels * track.seen))
         if self._long_gap(track):
             raise self._refusal(track)
-        track.flush()
         return track
 
     def _speakers(self) -> list[Track]:

@@ -99,13 +99,28 @@ class Track:
     def _recognises(self, picture: Picture, region: Plane, pose: Pose) -> bool:
         return any(look.recognises(picture, region, pose) for look in reversed(self._looks))
 
+    def finish(self, picture: Picture) -> None:
+        """With the clip's last frame. Even a short clip should not rest on a single measurement."""
+        if (
+            len(self._looks) == 1
+            and len(self._pending) > 1
+            and (measured := self._finder.measure(picture, self.pose))
+        ):
+            self._pending.pop()
+            self.last -= 1
+            self._correct(self.last + 1, picture, self.poses.pop(), measured)
+        self.flush()
+
     def _correct(self, index: int, picture: Picture, followed: Pose, measured: Pose) -> None:
         """Move towards the mesh, gradually since the last key frame. A small difference is mostly noise."""
         trust = min(max(followed.distance(measured) / 8, 0.35), 1)
-        pose = followed.towards(measured, trust)
+        # While the face has kept its first look, neither measurement is better: take their mean throughout.
+        average = len(self._looks) == 1 and self._last_match > CLOSE_MATCH
+        pose = followed.towards(measured, 0.5 if average else trust)
         correction, count = pose.relative_to(followed), len(self._pending)
-        for n in range(1, count):
-            self.poses[n - count] = self.poses[n - count].window(*STILL.towards(correction, n / count))
+        for n in range(count):
+            share = 1 if average else n / count
+            self.poses[n - count] = self.poses[n - count].window(*STILL.towards(correction, share))
         self.flush()
         self._key(index, picture, pose)
 

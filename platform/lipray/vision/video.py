@@ -132,7 +132,8 @@ class Video:
         tick = _tick(stream)
         max_jump = MAX_CLOCK_JUMP_SECONDS if _clock_may_jump(container) else inf
         by_order = container.format.name == "avi"  # it stores no time of display, and FFmpeg's guess is wrong
-        previous, shape = None, None
+        previous: Timed | None = None
+        shape = None
         for frame in _decode(container, stream):
             if shape != (shape := (frame.width, frame.height, frame.rotation)):
                 check_frame_size(frame.width, frame.height, self._max_side)
@@ -141,15 +142,15 @@ class Video:
             stamp = None if ticks is None else ticks * tick
             time = None if stamp is None or origin is None else stamp - origin
             if time is None or (previous and not 0 <= time - previous.time < max_jump):
-                slip = previous and time is not None and 0 < previous.time - time < MAX_CLOCK_SLIP_SECONDS
+                behind = previous.time - time if previous and time is not None else inf
                 time = previous.time + _duration(previous.frame, stream) if previous else 0.0
-                if stamp is not None and not slip:  # the first frame, or recordings joined end to end
-                    origin = stamp - time
+                if stamp is not None and not 0 < behind < MAX_CLOCK_SLIP_SECONDS:
+                    origin = stamp - time  # the first frame, or recordings joined end to end
                     self._seekable &= previous is None
             yield (previous := Timed(frame, display, stamp, time))
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator[av.Packet]:
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[av.VideoStream]"]:
     """Up to the empty one that drains the decoder; past it, PyAV trips over streams that began midway."""
     for packet in container.demux(stream):
         if packet.size:
