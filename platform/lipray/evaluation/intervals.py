@@ -9,6 +9,9 @@ import numpy as np
 from pydantic import BaseModel
 
 Z = NormalDist().inv_cdf(0.975)
+# A few errors do not show how errors bunch, so this many wholly wrong clips are added to the variance.
+# Without them, a 3 % rate in bursts over 80 clips fell inside its interval only 89 times in 100.
+UNSEEN_BURSTS = 0.25
 
 
 class Rate(BaseModel, frozen=True):
@@ -33,11 +36,11 @@ class Rate(BaseModel, frozen=True):
         counts, totals = np.array(list(clips)).T
         count, total = int(counts.sum()), int(totals.sum())
         ceiling = max((counts / totals).max(), 1.0)  # insertions can take an error rate past 1
-        share = count / total / ceiling
-        variance = np.square((counts * total - count * totals) / (total**2 * ceiling)).sum()
-        # Clips that are all alike do not show how errors bunch, so assume the worst: whole clips at a time.
-        trials = min(share * (1 - share) / variance, total * ceiling) if variance else len(counts)
-        low, high = _wilson(share, trials)
+        trials = total * ceiling
+        share, per_clip = count / trials, trials / len(counts)
+        seen = np.square(counts - count / total * totals).sum() + UNSEEN_BURSTS * per_clip**2
+        if_independent = trials * share * (1 - share) + UNSEEN_BURSTS * per_clip
+        low, high = _wilson(share, trials / max(seen / if_independent, 1))
         return cls(value=count / total, low=low * ceiling, high=high * ceiling, count=count, total=total)
 
 

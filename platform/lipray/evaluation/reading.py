@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from upath import UPath
@@ -14,15 +14,13 @@ from lipray.decoding.best_path import best_path
 from lipray.evaluation.candidate import Candidate
 from lipray.evaluation.outcomes import MOST_DROPPED, TOP, Outcome
 from lipray.models.inputs import Span
+from lipray.recognizer import Recognizer
 from lipray.shards.codec import decode_crop
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import ROWS_PER_GROUP, SHARDS, open_parquet, records_of
 from lipray.storage import locate
 from lipray.text import normalise
 from lipray.units import FPS
-
-if TYPE_CHECKING:
-    from lipray.recognizer import Recognizer
 
 FRAMES_PER_PIECE = 4096  # 38 MB of pixels, and several passes of a GPU
 PIECES_PER_WORKER = 4  # so that workers end at about the same time
@@ -58,7 +56,7 @@ def read_pieces(candidate: Candidate, device: str, pieces: Sequence[Piece]) -> l
 
 
 @lru_cache(maxsize=1)
-def _load(model: UPath, device: str, trusted: bool, key: str) -> "Recognizer":
+def _load(model: UPath, device: str, trusted: bool, key: str) -> Recognizer:
     """A worker keeps its model between tasks. `key` tells it from another that was put in the same place."""
     from lipray.recognizer import (
         Recognizer,
@@ -67,7 +65,7 @@ def _load(model: UPath, device: str, trusted: bool, key: str) -> "Recognizer":
     return Recognizer.load(model, device, trust_code=trusted)
 
 
-def read_rows(reader: "Recognizer", rows: Sequence[Mapping[str, Any]]) -> list[Outcome]:
+def read_rows(reader: Recognizer, rows: Sequence[Mapping[str, Any]]) -> list[Outcome]:
     crops = [decode_crop(row["crop"]) for row in rows]
     spans = [
         (row["boundary_start"], row["boundary_end"]) if reader.about.model.boundaries else None
