@@ -13,9 +13,11 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import repeat
 
 import numpy as np
 import psutil
@@ -76,17 +78,17 @@ def family_memory(parent: psutil.Process) -> int:
 
 
 def compare_with_npz(shard: str) -> None:
-    started = time.process_time()
-    crops = [decode_crop(crop.as_py()) for crop in read_table(locate(shard), ["crop"])["crop"]]
-    ours = time.process_time() - started
-    files = [io.BytesIO() for _ in crops]
-    for file, crop in zip(files, crops, strict=True):
-        np.savez_compressed(file, data=crop)
-    started = time.process_time()
-    for file in files:
-        np.load(io.BytesIO(file.getvalue()))["data"]
-    theirs = time.process_time() - started
-    smaller = sum(len(file.getvalue()) for file in files) / Path(shard).stat().st_size
+    def crops() -> Iterator[np.ndarray]:
+        return (decode_crop(crop.as_py()) for crop in read_table(locate(shard), ["crop"])["crop"])
+
+    def npz(crop: np.ndarray) -> bytes:
+        np.savez_compressed(file := io.BytesIO(), data=crop)
+        return file.getvalue()
+
+    files = [npz(crop) for crop in crops()]
+    ours = min(repeat(lambda: sum(map(len, crops())), number=1))
+    theirs = min(repeat(lambda: sum(len(np.load(io.BytesIO(file))["data"]) for file in files), number=1))
+    smaller = sum(map(len, files)) / Path(shard).stat().st_size
     print(f"a shard against .npz: {smaller:.2f}× smaller, read {theirs / ours:.1f}× as fast")
 
 

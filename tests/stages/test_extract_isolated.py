@@ -7,9 +7,12 @@ import psutil
 import pytest
 
 from lipray.config.crop import CropConfig
-from lipray.errors import Reason, VideoError
+from lipray.errors import LiprayError, Reason, VideoError
 from lipray.stages.isolated import IsolatedCropper
+from lipray.storage import storage_errors
+from lipray.vision import Cropper
 from support.cropping import ScriptedCropper, pixels_of
+from support.s3 import free_ports, s3_environment
 
 BUILD = partial(ScriptedCropper, CropConfig(size=16))
 
@@ -29,6 +32,18 @@ def test_a_stalled_read_is_not_blamed_on_the_video(tmp_path):
     (tmp_path / "video").write_text("video block")
     with closing(IsolatedCropper(BUILD, cpu_seconds=0.1)) as cropper, pytest.raises(TimeoutError):
         cropper.crop(str(tmp_path / "video"))
+
+
+def test_an_s3_outage_under_the_real_decoder_is_not_blamed_on_the_video(monkeypatch):
+    nobody_listens = s3_environment(*free_ports(1)) | {"AWS_MAX_ATTEMPTS": "1"}
+    for name, value in nobody_listens.items():
+        monkeypatch.setenv(name, value)
+    with (
+        closing(IsolatedCropper(partial(Cropper, CropConfig()), cpu_seconds=60)) as cropper,
+        pytest.raises(LiprayError, match="storage failed"),
+        storage_errors(),
+    ):
+        cropper.crop("s3://tests/video.mp4")
 
 
 def test_a_child_that_cannot_start_blames_no_video():

@@ -68,7 +68,7 @@ def spread(
     queue.context.execution_no_progress_timeout_s = (
         -1
     )  # a shard of long videos can take longer than it allows
-    # An embedded Ray's spare logical CPUs let the next task wait in line, and start the moment a core is free.
+    # An embedded Ray has logical CPUs for one more task, which waits in line for the next free core.
     resources, in_flight = ({CORES: 1}, real_cores() + 1) if is_embedded() else ({}, None)
     pool = ray.data.TaskPoolStrategy(size=workers or in_flight)
     results = queue.map_batches(
