@@ -199,3 +199,10 @@ def test_gpu_tasks_share_out_every_piece_and_pass_on_complaints(ray_cluster, mon
 
     with pytest.raises(LiprayError, match=r"^no$"):
         list(evaluate_workers._spread_on_gpus(complain, [0], gpus=1))
+
+
+def test_faces_can_go_to_this_machine_when_the_storage_is_s3(s3, tmp_path):
+    recipe = Recipe.model_validate({"name": "tiny", "storage": s3, "data": {"source": "x"}})
+    assert verb._outside_storage(str(tmp_path / "faces.html"), recipe) == tmp_path / "faces.html"
+    with pytest.raises(LiprayError, match="never show faces"):
+        verb._outside_storage(f"{s3}/reports/faces.html", recipe)

@@ -19,8 +19,9 @@ def evaluate(
     model: Annotated[
         str | None,
         typer.Option(
+            metavar="MODEL",
             help="A bundle, STORAGE/models/NAME, or a version of the recipe's model such as v2. "
-            "By default its newest version."
+            "By default its newest version.",
         ),
     ] = None,
     split: Annotated[Literal["train", "val", "test"], typer.Option(help="Compare models on val.")] = "test",
@@ -79,7 +80,7 @@ def _outside_storage(file: str, recipe: "Recipe") -> "UPath":
     path = locate(file)
     if path.suffix.lower() not in (".html", ".htm"):
         raise LiprayError(f"--faces names the file to write, and {file} does not end in .html")
-    if path.resolve().is_relative_to(locate(recipe.storage).resolve() / "reports"):
+    if str(path.resolve()).startswith(f"{locate(recipe.storage).resolve() / 'reports'}/"):
         raise LiprayError(
             f"the stored reports never show faces; give --faces a file outside {recipe.storage}/reports"
         )

@@ -75,7 +75,10 @@ def read_rows(reader: Recognizer, rows: Sequence[Mapping[str, Any]]) -> list[Out
     spelled = partial(normalise, config=reader.about.text)
 
     def read_without(count: int) -> list[str]:
-        clips = [drop_frames(*clip, count, row["id"]) for *clip, row in zip(crops, spans, rows, strict=True)]
+        clips = [
+            drop_frames(crop, span, count, row["id"])
+            for crop, span, row in zip(crops, spans, rows, strict=True)
+        ]
         scores = reader.log_probs(*zip(*clips, strict=True))
         return [spelled(reader.decoder.read(clip).text) for clip in scores]
 
@@ -85,6 +88,7 @@ def read_rows(reader: Recognizer, rows: Sequence[Mapping[str, Any]]) -> list[Out
     for row, scores, texts in zip(rows, whole, dropped, strict=True):
         is_word = reader.about.task == "word"
         reading = reader.decoder.read(scores, n_best=TOP if is_word else None)
+        ranked = [reading.text, *(other.text for other in reading.alternatives)]
         outcome = Outcome(
             row["id"],
             row["speaker"],
@@ -92,7 +96,7 @@ def read_rows(reader: Recognizer, rows: Sequence[Mapping[str, Any]]) -> list[Out
             spelled(reading.text),
             reading.confidence,
             best_path="" if is_word else spelled(best_path(scores, reader.labels)),
-            top=[spelled(each.text) for each in (reading, *reading.alternatives)] if is_word else [],
+            top=list(map(spelled, ranked)) if is_word else [],
             dropped=texts,
         )
         outcomes.append(outcome)

@@ -33,8 +33,11 @@ class Group(BaseModel):
 def mistakes(metric: Metric, outcome: Outcome) -> Iterator[tuple[str, str]]:
     """(said, read) for each edit of the cheapest alignment. The side that has nothing is empty."""
     said, read = tokens(metric, outcome.text), tokens(metric, outcome.read)
-    for kind, in_said, in_read in Levenshtein.editops(said, read).as_list():
-        yield "" if kind == "insert" else said[in_said], "" if kind == "delete" else read[in_read]
+    for edit in Levenshtein.editops(said, read):
+        yield (
+            "" if edit.tag == "insert" else said[edit.src_pos],
+            "" if edit.tag == "delete" else read[edit.dest_pos],
+        )
 
 
 def word_accuracy(metric: Metric, outcomes: Sequence[Outcome]) -> dict[str, Rate]:

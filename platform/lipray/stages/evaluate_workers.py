@@ -52,7 +52,11 @@ def _spread_on_gpus(
     read: Callable[[Sequence[Piece]], list[Outcome]], pieces: list[Piece], gpus: int
 ) -> Iterator[list[Outcome]]:
     tasks = gpus * math.ceil(len(pieces) / gpus / PIECES_PER_GPU_TASK)
-    task = ray.remote(num_gpus=1)(lambda share: read(share))  # Ray does not take a partial
+
+    @ray.remote(num_gpus=1)
+    def task(share: Sequence[Piece]) -> list[Outcome]:
+        return read(share)
+
     results = [task.remote(pieces[first::tasks]) for first in range(tasks)]
     try:
         yield from map(ray.get, results)
