@@ -77,8 +77,8 @@ def _sweep(
 
 def align_words(
     probs: np.ndarray, tokens: np.ndarray, alphabet: Alphabet, seconds_per_frame: float
-) -> tuple[Word, ...]:
-    """Each word's times, and its probability within the frames between its neighbours."""
+) -> tuple[float, tuple[Word, ...]]:
+    """The log probability of the tokens, and each word's times and probability between its neighbours."""
     log_prob, path = force_align(probs, tokens, alphabet.blank)
     if log_prob == -math.inf:
         raise LiprayError(f"the text cannot be aligned to these {len(probs)} frames; check that they match")
@@ -99,7 +99,7 @@ def align_words(
         words.append(
             Word(alphabet.text(tokens[first:stop]), round(start, 3), round(end, 3), min(math.exp(fit), 1.0))
         )
-    return tuple(words)
+    return log_prob, tuple(words)
 
 
 def _word_spans(tokens: list[int], alphabet: Alphabet) -> list[tuple[int, int]]:

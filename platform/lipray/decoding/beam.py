@@ -19,7 +19,8 @@ from lipray.units import SECONDS_PER_FRAME
 
 # How far behind the best, in natural-log units, a prefix may fall. Under guidance the best so far may turn
 # out to be forbidden or unlikely, so more must be kept; a grammar has few branches, and can afford most.
-PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 7.0, 14.0, 30.0
+PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 5.0, 10.0, 25.0
+RUNNER_UP_MARGIN = 4.0  # more, when more than the best is wanted
 
 
 class BeamDecoder:
@@ -47,18 +48,17 @@ class BeamDecoder:
         margin = _default_margin(self.guidance) if margin is None else margin
         if not margin > 0:
             raise LiprayError(f"margin is {margin}; it must be above 0")
-        self._ratio = math.exp(-margin)
+        self._margin = margin
 
-    def decode(self, log_probs: Any, *, n_best: int = 5, beam_width: int | None = None) -> list[Hypothesis]:
+    def decode(self, log_probs: Any, *, n_best: int = 1, beam_width: int | None = None) -> list[Hypothesis]:
         """The best distinct texts for (frames, tokens) log probabilities, best first. An empty list means
         that no sentence that the guidance allows fits them."""
         probs = probabilities(log_probs, len(self._alphabet))
         width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
             width = min(width, len(self._alphabet) ** len(probs))
-        scores, links, trail = beam_search(
-            probs, self._guide, width, self._ratio, _positive("n_best", n_best)
-        )
+        ratio = math.exp(-self._margin - RUNNER_UP_MARGIN * (_positive("n_best", n_best) > 1))
+        scores, links, trail = beam_search(probs, self._guide, width, ratio, int(n_best))
         found: dict[str, Hypothesis] = {}
         buffer = np.empty(len(probs), np.int32)
         for score, link in sorted(zip(scores.tolist(), links.tolist(), strict=True), reverse=True):
@@ -70,7 +70,7 @@ class BeamDecoder:
         return list(found.values())
 
     def decode_batch(
-        self, log_probs: Any, lengths: Sequence[int], *, n_best: int = 5
+        self, log_probs: Any, lengths: Sequence[int], *, n_best: int = 1
     ) -> list[list[Hypothesis]]:
         """Decodes padded (batch, frames, tokens) scores. What lies past each true length is never read."""
         if len(lengths) != len(log_probs):
@@ -104,9 +104,8 @@ class BeamDecoder:
             tokens = self._alphabet.tokens(self._alphabet.space.join(self._alphabet.words(text, "text")))
         else:
             tokens = np.array(text.tokens, np.int64)
-        return align_words(
-            probabilities(log_probs, len(self._alphabet)), tokens, self._alphabet, seconds_per_frame
-        )
+        probs = probabilities(log_probs, len(self._alphabet))
+        return align_words(probs, tokens, self._alphabet, seconds_per_frame)[1]
 
 
 def _default_margin(guidance: Guidance) -> float:

@@ -6,9 +6,12 @@ from typing import Self
 
 import numpy as np
 
-# How far validation may move a curve from its prior: the standard deviation of slope and intercept.
-PRIOR_SPREAD = np.array([1.0, 2.0])
+# How far validation may move a curve from its prior, as standard deviations. Fifty sentences say little
+# about a slope, so it is held closer, to a share of itself.
+SLOPE_SPREAD, INTERCEPT_SPREAD = 0.3, 3.0
 MIN_SLOPE = 0.1  # however unlucky the validation set, better evidence never means less confidence
+MIN_CLIPS_FOR_SPREAD = 10
+USUAL_DEVIATIONS = 2.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Curve:
         evidence, outcomes = np.array(examples, float).reshape(-1, 2).T
         features = np.column_stack([evidence, np.ones(len(evidence))])
         prior = np.array([self.slope, self.intercept])
-        precision = np.diag(PRIOR_SPREAD**-2)
+        precision = np.diag([(SLOPE_SPREAD * self.slope) ** -2, INTERCEPT_SPREAD**-2])
         # A quarter bounds the sigmoid's slope, so unlike Newton's these steps cannot overshoot.
         step = np.linalg.inv(features.T @ features / 4 + precision)
         weights = prior
@@ -35,6 +38,27 @@ class Curve:
             weights = weights - step @ (features.T @ errors + precision @ (weights - prior))
             weights[0] = max(weights[0], MIN_SLOPE)
         return type(self)(*weights.tolist())
+
+
+def fit_readable(
+    prior: Curve, real: Sequence[float], spoiled: Sequence[float], surely_readable: float
+) -> Curve:
+    """The chance that input is of a kind that the model can read, from evidence on real and spoiled clips.
+
+    An unknown speaker fits better than a spoiled clip does, so the midpoint between the two groups is too
+    lenient. It is moved up to the edge of what is usual for real clips, but not past `surely_readable`.
+    """
+    curve = prior.fitted([(each, True) for each in real] + [(each, False) for each in spoiled])
+    if len(real) < MIN_CLIPS_FOR_SPREAD:
+        return curve
+    edge = min(float(np.mean(real) - USUAL_DEVIATIONS * np.std(real)), surely_readable)
+    return Curve(curve.slope, min(curve.intercept, -curve.slope * edge))
+
+
+def trust(readable: Curve, evidence: float) -> float:
+    """1 for input that is likelier readable than not, and falling towards 0 beyond. Validation says nothing
+    about input unlike itself, so every calibrated confidence is multiplied by this."""
+    return min(2 * readable(evidence), 1.0)
 
 
 def log_odds(log_prob: float) -> float:

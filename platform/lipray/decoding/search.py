@@ -17,7 +17,7 @@ PREFIX = np.dtype(
     [
         ("hash", np.uint64),  # of all its tokens, and so its identity
         ("parent_hash", np.uint64),
-        ("ending", np.uint64),  # its last eight tokens, a byte each
+        ("ending", np.uint64),  # its last four tokens
         ("blank", np.float64),  # the weight of its alignments that end in a blank
         ("label", np.float64),  # and of those that end in its last token
         ("gain", np.float64),  # the guide's factor for that token
@@ -27,7 +27,7 @@ PREFIX = np.dtype(
         ("link", np.int32),  # its row of the trail; while it is only a candidate, ~ its parent's row
     ]
 )
-RECOMBINE_FRAMES = 8
+RECOMBINE_FRAMES = 4
 JUST_UNDER = 1 - 1e-9
 RESCALE_BEYOND = 1e20
 
@@ -199,7 +199,7 @@ def _extend(old: np.void, new: np.void, token: int, weight: float, guide: Guide,
     if log_gain == -math.inf or guide.spelling_states[spelling]["frames_needed"] > frames_left:
         return 0.0
     new["hash"], new["parent_hash"] = _mix(old["hash"], token), old["hash"]
-    new["ending"] = (old["ending"] << np.uint64(8)) + np.uint64(token + 1)
+    new["ending"] = (old["ending"] << np.uint64(16)) + np.uint64(token + 1)
     new["gain"] = math.exp(log_gain) if log_gain else 1.0
     new["blank"], new["label"] = 0.0, weight * new["gain"]
     new["token"], new["spelling"], new["history"], new["link"] = token, spelling, history, ~old["link"]

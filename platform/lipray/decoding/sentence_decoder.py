@@ -1,46 +1,27 @@
 """From a sentence model's scores to a reading, with word times and calibrated confidence."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from lipray.config.decode import DecodeConfig
-from lipray.decoding.alignment import force_align
+from lipray.decoding.alignment import align_words
 from lipray.decoding.alphabet import Alphabet, Normalise
 from lipray.decoding.automatic import choose_guidance
 from lipray.decoding.beam import BeamDecoder
-from lipray.decoding.calibration import Curve, log_odds
+from lipray.decoding.calibration import Curve
+from lipray.decoding.confidence import Calibration, Evidence
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.guide import compile_guidance
-from lipray.decoding.results import NO_MATCH, Alternative, Hypothesis, Reading, Word
+from lipray.decoding.results import NO_MATCH, Reading
 from lipray.decoding.scores import probabilities
+from lipray.units import SECONDS_PER_FRAME
 
 CACHED_GUIDANCES = 8
-
-
-@dataclass(frozen=True)
-class Calibration:
-    readable: Curve = Curve(3.0, -3.0)
-    """From the support for each character to the chance that the model can read the input at all."""
-    sentence: Curve = Curve()
-    word: Curve = Curve()
-
-
-class _Evidence(NamedTuple):
-    hypotheses: list[Hypothesis]
-    words: tuple[Word, ...]
-    log_prob: float
-    """Of the best hypothesis, by the model alone: guidance can make a sentence win, but not make it fit."""
-
-    @property
-    def support(self) -> float:
-        return log_odds(self.log_prob / len(self.hypotheses[0].tokens))
 
 
 class SentenceDecoder:
@@ -83,20 +64,25 @@ class SentenceDecoder:
         unreadable_scores: Sequence[np.ndarray] = (),
         normalise: Normalise = str,
     ) -> Self:
-        """Chooses guidance and calibrates. `unreadable_scores` come from validation crops spoiled on purpose."""
-        guidance = choose_guidance(
-            Alphabet(labels, normalise=normalise), config, train_texts, val_scores, val_texts
-        )
-        decoder = cls(
+        """Chooses guidance and calibrates. `unreadable_scores` are of validation crops spoiled on purpose."""
+        alphabet = Alphabet(labels, normalise=normalise)
+        guidance = choose_guidance(alphabet, config, train_texts, val_scores, val_texts)
+        search = BeamDecoder(labels, 0, config.beam_width, guidance, normalise=normalise)
+        real = [
+            (evidence, alphabet.split(text))
+            for scores, text in zip(val_scores, val_texts, strict=True)
+            if (evidence := _weigh(scores, search, alphabet))
+        ]
+        spoiled = [evidence for scores in unreadable_scores if (evidence := _weigh(scores, search, alphabet))]
+        calibration = Calibration.fit(real, spoiled)
+        return cls(
             labels,
             guidance,
-            Calibration(),
+            calibration,
             beam_width=config.beam_width,
             n_best=config.n_best,
             normalise=normalise,
         )
-        decoder.calibration = decoder._calibrate(val_scores, val_texts, unreadable_scores)
-        return decoder
 
     def read(
         self,
@@ -106,56 +92,12 @@ class SentenceDecoder:
         n_best: int | None = None,
         guidance: Guidance | None = None,
     ) -> Reading:
-        """Reads (frames, tokens) scores. For how `guidance` meets the stored one, see `Guidance.overridden_by`."""
+        """Reads (frames, tokens) scores. `guidance` overrides the stored one, for this call only."""
         search = self._own_search if guidance is None else self._search_with(guidance)
-        n_best = self.n_best if n_best is None else n_best
-        evidence = self._weigh(log_probs, search, beam_width, n_best)
-        if evidence is None:
-            return NO_MATCH
-        best, *others = evidence.hypotheses
-        if not best.text:
-            return Reading("", confidence=0.0, uncertain=True)
-        readable = self.calibration.readable(evidence.support)
-        confidence = readable * self.calibration.sentence(log_odds(evidence.log_prob))
-        words = tuple(
-            replace(word, confidence=readable * self.calibration.word(_word_odds(word)))
-            for word in evidence.words
+        evidence = _weigh(
+            log_probs, search, self._alphabet, beam_width, self.n_best if n_best is None else n_best
         )
-        odds = [math.exp(other.score - best.score) for other in others]
-        scale = min(confidence, (1 - confidence) / max(sum(odds), 1e-300))
-        alternatives = tuple(
-            Alternative(other.text, scale * odd) for other, odd in zip(others, odds, strict=True)
-        )
-        return Reading(best.text, confidence, readable < 0.5, words, alternatives)
-
-    def _weigh(
-        self, log_probs: np.ndarray, search: BeamDecoder, beam_width: int | None, n_best: int
-    ) -> _Evidence | None:
-        hypotheses = search.decode(log_probs, beam_width=beam_width, n_best=n_best)
-        if not hypotheses:
-            return None
-        probs = probabilities(log_probs, len(self._alphabet))
-        log_prob, _ = force_align(probs, np.array(hypotheses[0].tokens, np.int64), self._alphabet.blank)
-        return _Evidence(hypotheses, search.align(log_probs, hypotheses[0]), log_prob)
-
-    def _calibrate(
-        self, val_scores: Sequence[np.ndarray], val_texts: Sequence[str], unreadable: Sequence[np.ndarray]
-    ) -> Calibration:
-        readable, sentences, words = [], [], []
-        for scores, text in [*zip(val_scores, val_texts, strict=True), *((s, None) for s in unreadable)]:
-            evidence = self._weigh(scores, self._own_search, None, self.n_best)
-            if evidence is None or not evidence.words:
-                continue
-            readable.append((evidence.support, text is not None))
-            if text is not None:
-                read, said = [word.text for word in evidence.words], self._alphabet.split(text)
-                wrong = {edit.src_pos for edit in Levenshtein.editops(read, said) if edit.tag != "insert"}
-                sentences.append((log_odds(evidence.log_prob), read == said))
-                words += [(_word_odds(word), index not in wrong) for index, word in enumerate(evidence.words)]
-        prior = Calibration()
-        return Calibration(
-            prior.readable.fitted(readable), prior.sentence.fitted(sentences), prior.word.fitted(words)
-        )
+        return self.calibration.reading(evidence) if evidence else NO_MATCH
 
     def to_files(self) -> dict[str, bytes]:
         settings = {
@@ -176,5 +118,15 @@ class SentenceDecoder:
         return cls(labels, Guidance.from_files(files), calibration, **settings, normalise=normalise)
 
 
-def _word_odds(word: Word) -> float:
-    return log_odds(math.log(max(word.confidence, 1e-300)))
+def _weigh(
+    log_probs: np.ndarray,
+    search: BeamDecoder,
+    alphabet: Alphabet,
+    beam_width: int | None = None,
+    n_best: int = 1,
+) -> Evidence | None:
+    hypotheses = search.decode(log_probs, beam_width=beam_width, n_best=n_best)
+    if not hypotheses:
+        return None
+    probs, tokens = probabilities(log_probs, len(alphabet)), np.array(hypotheses[0].tokens, np.int64)
+    return Evidence(hypotheses, *align_words(probs, tokens, alphabet, SECONDS_PER_FRAME))

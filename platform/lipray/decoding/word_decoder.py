@@ -1,6 +1,7 @@
 """From a word model's scores to a reading, with calibrated top-k."""
 
 import json
+import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from lipray.config.decode import DecodeConfig
 from lipray.decoding.alphabet import Alphabet, Normalise
-from lipray.decoding.calibration import Curve, log_odds
+from lipray.decoding.calibration import Curve, fit_readable, log_odds, trust
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.guide import allowed_language, word_boosts
 from lipray.decoding.results import NO_MATCH, Alternative, Reading
@@ -19,15 +20,16 @@ from lipray.errors import LiprayError
 
 CACHED_GUIDANCES = 8
 LOG_TEMPERATURES = np.linspace(-2.5, 2.5, 101)
-LOG_TEMPERATURE_SPREAD = (
-    0.5  # of the prior, which keeps a small or perfect validation set from going to extremes
-)
+# Of the prior, which keeps a small or perfect validation set from going to extremes.
+LOG_TEMPERATURE_SPREAD = 0.5
+READABLE_PRIOR = Curve(2.0, 1.0)  # in doubt when the answer has a chance under 38 %
+SURELY_READABLE = log_odds(math.log(0.9))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    temperature: float = 1.0
-    readable: Curve = Curve(2.0, 1.0)
+    temperature: float
+    readable: Curve
     """From the log odds of the answer to the chance that the model can read the input at all."""
 
 
@@ -43,12 +45,8 @@ class WordDecoder:
         n_best: int,
         normalise: Normalise = str,
     ) -> None:
-        self.labels, self.guidance, self.calibration, self.n_best = (
-            list(labels),
-            guidance,
-            calibration,
-            n_best,
-        )
+        self.labels, self.n_best = list(labels), n_best
+        self.guidance, self.calibration = guidance, calibration
         self._own_weights = _class_weights(labels, guidance, normalise)
         self._weights_with = lru_cache(CACHED_GUIDANCES)(
             lambda other: _class_weights(labels, guidance.overridden_by(other), normalise)
@@ -76,12 +74,11 @@ class WordDecoder:
         truths = np.array([classes.get(normalise(text), -1) for text in val_texts], np.int64)
         scores = np.array(val_scores, float).reshape(-1, len(labels))
         temperature = _best_temperature(scores[truths >= 0], truths[truths >= 0])
-        examples = [
-            (log_odds(_tempered(np.asarray(clip, float), temperature).max()), is_real)
-            for group, is_real in ((val_scores, True), (unreadable_scores, False))
-            for clip in group
-        ]
-        calibration = Calibration(temperature, Calibration().readable.fitted(examples))
+        real, spoiled = (
+            [log_odds(_tempered(np.asarray(clip, float), temperature).max()) for clip in clips]
+            for clips in (val_scores, unreadable_scores)
+        )
+        calibration = Calibration(temperature, fit_readable(READABLE_PRIOR, real, spoiled, SURELY_READABLE))
         return cls(
             labels, Guidance.from_config(config), calibration, n_best=config.n_best, normalise=normalise
         )
@@ -109,8 +106,11 @@ class WordDecoder:
         if not ranked:
             return NO_MATCH
         # Not renormalised over what the guidance allows: it can make a class win, but not make it fit.
-        best, *others = (Alternative(self.labels[index], float(np.exp(scores[index]))) for index in ranked)
-        uncertain = self.calibration.readable(log_odds(scores[ranked[0]])) < 0.5
+        trusted = trust(self.calibration.readable, log_odds(scores.max()))
+        best, *others = (
+            Alternative(self.labels[index], trusted * math.exp(scores[index])) for index in ranked
+        )
+        uncertain = trusted < 1 or best.confidence < 0.5
         return Reading(best.text, best.confidence, uncertain, alternatives=tuple(others))
 
     def to_files(self) -> dict[str, bytes]:
@@ -132,7 +132,7 @@ def _class_weights(labels: Sequence[str], guidance: Guidance, normalise: Normali
     if guidance.language_model:
         raise LiprayError("language_model: a word model reads no sentences; use words or boost instead")
     names = [normalise(label).split() for label in labels]
-    vocabulary = Vocabulary({word for name in names for word in name}, normalise)
+    vocabulary = _Vocabulary({word for name in names for word in name}, normalise)
     language, boosts = allowed_language(guidance, vocabulary), word_boosts(guidance, vocabulary)
     allowed = np.array([language is None or name in language for name in names])
     if not allowed.any():
@@ -140,7 +140,7 @@ def _class_weights(labels: Sequence[str], guidance: Guidance, normalise: Normali
     return np.where(allowed, [sum(boosts.get(word, 0.0) for word in name) for name in names], -np.inf)
 
 
-class Vocabulary(Alphabet):
+class _Vocabulary(Alphabet):
     """Stands for the alphabet of a model that can write only whole words."""
 
     def __init__(self, known: set[str], normalise: Normalise) -> None:
