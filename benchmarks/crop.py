@@ -9,7 +9,7 @@ Each contender runs in a process of its own, warmed up, and the CPU time of all 
 
 import argparse
 import json
-import resource
+import re
 import subprocess
 import sys
 import time
@@ -116,12 +116,12 @@ def print_quality(saved):
     print(f"{good} of {len(scores)} videos as saved pass; the worst, {worst}, has {scores[worst]:.3f}.")
 
 
-def enlarged(source, path, margin=0):
+def enlarged(source, path, margin=0, preset="veryfast"):
     """The video 1080 pixels high, less two margins, in the middle of a 1920 × 1080 frame."""
     height = 1080 - 2 * margin
     width = height * 5 // 4
     with av.open(path, "w") as video:
-        stream = video.add_stream("libx264", rate=25, width=1920, height=1080, options={"preset": "veryfast"})
+        stream = video.add_stream("libx264", rate=25, width=1920, height=1080, options={"preset": preset})
         for frame in decoded(source):
             canvas = np.full((1080, 1920, 3), 90, np.uint8)
             left = (1920 - width) // 2
@@ -150,7 +150,8 @@ def looped(source, path, seconds):
 
 def memory(args):
     with TemporaryDirectory() as folder:
-        clip = enlarged(args.data / "videos-as-saved/clean.mp4", Path(folder, "clip.mp4"), margin=300)
+        # A stream that is cheap to decode, so that an hour takes minutes.
+        clip = enlarged(args.data / "videos-as-saved/clean.mp4", Path(folder, "clip.mp4"), 396, "ultrafast")
         print(
             "| Minutes of 1080p | Crops, MB | Peak besides, MB | CPU seconds |\n|---|---|---|---|", flush=True
         )
@@ -163,7 +164,8 @@ def peak(args):
     from lipray import mouth_crop
 
     crop = mouth_crop(args.video)
-    besides = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - crop.nbytes
+    # getrusage would include the peak of the parent, which encoded the video.
+    besides = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 - crop.nbytes
     figures = len(crop) / 25 / 60, crop.nbytes / 1e6, besides / 1e6, time.process_time()
     print("| {:g} | {:.0f} | {:.0f} | {:.0f} |".format(*figures))
 

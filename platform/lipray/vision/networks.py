@@ -108,7 +108,7 @@ class FaceFinder:
         self._far = Detector(models.files[FAR_DETECTOR], {48: 1})
         self._mesh = Network(models.files[MESH], black=0)
 
-    def searches(self, picture: Picture) -> Iterator[list[Detection]]:
+    def searches(self, picture: Picture, thorough: bool) -> Iterator[list[Detection]]:
         """What the usual search finds, and then ever less likely ones."""
         pixels = max(picture.width, picture.height)
         whole = Pose(pixels / picture.height, 0)
@@ -120,6 +120,8 @@ class FaceFinder:
             found += self._in_tiles(picture, pixels)
         yield found
         yield self._near(picture, whole.window(1.5))  # a face that fills the picture
+        if not thorough:
+            return
         if pixels > NEAR_REACH:
             yield self._in_tiles(picture, pixels / 2)
         for turn in (1j, -1j, -1):  # filmed askew, with no flag to say so

@@ -15,8 +15,9 @@ from lipray.vision.track import Track
 
 SEARCH_INTERVAL = 2 * FPS  # for newcomers
 CELL_PIXELS, CELL_CHANGE = 16, 32  # nobody has come in unless some cell has changed by so many grey levels
+BLANK = 10  # grey levels between the darkest cell and the brightest
 HEAD_CENTRE, HEAD_RADIUS = -60j, 130
-LOST_SEARCH_INTERVAL = 4
+LOST_SEARCH_INTERVAL, THOROUGH_SEARCH_INTERVAL = 4, 12  # while a face is missing
 SPEAKING_SHARE = 0.15  # of the frames, in which the lips move
 
 
@@ -39,8 +40,7 @@ class Scene:
         for track in self._live:
             track.follow(index, picture)
         lost = [track for track in self._live if track.last < index]
-        if self._search_is_due(index, picture, lost):
-            self._search(index, picture)
+        self._search_if_due(index, picture, lost)
         self._reunite(index, picture, lost)
         self._retire(index)
         visible = self._visible(index)
@@ -52,11 +52,14 @@ class Scene:
     def _visible(self, index: int) -> list[Track]:
         return [track for track in self._live if track.last == index]
 
-    def _search_is_due(self, index: int, picture: Picture, lost: list[Track]) -> bool:
+    def _search_if_due(self, index: int, picture: Picture, lost: list[Track]) -> None:
         absences = [index - track.last - 1 for track in lost] if self._live else [index]
-        if any(frames % LOST_SEARCH_INTERVAL == 0 or frames == self._max_gap for frames in absences):
-            return True
-        return index % SEARCH_INTERVAL == FPS - 1 and self._has_changed(picture)
+        if any(frames % THOROUGH_SEARCH_INTERVAL == 0 or frames == self._max_gap for frames in absences):
+            self._search(index, picture, thorough=True)
+        elif any(frames % LOST_SEARCH_INTERVAL == 0 for frames in absences) or (
+            index % SEARCH_INTERVAL == FPS - 1 and self._has_changed(picture)
+        ):
+            self._search(index, picture, thorough=False)
 
     def _has_changed(self, picture: Picture) -> bool:
         """Since the last search, and apart from the heads being followed."""
@@ -70,10 +73,12 @@ class Scene:
             points = points[abs(points - track.pose.at(HEAD_CENTRE)) > HEAD_RADIUS * abs(track.pose.scale)]
         return len(points) > 0
 
-    def _search(self, index: int, picture: Picture) -> None:
+    def _search(self, index: int, picture: Picture, thorough: bool) -> None:
         self._searched = picture.thumbnail(CELL_PIXELS)
+        if np.ptp(self._searched) < BLANK:
+            return
         visible = self._visible(index)
-        for found in self._finder.searches(picture):
+        for found in self._finder.searches(picture, thorough):
             for face in sorted(found, key=lambda face: -abs(face.pose.scale)):
                 if any(same_place(face.pose, track.pose) for track in visible):
                     continue

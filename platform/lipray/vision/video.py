@@ -78,9 +78,8 @@ class Video:
             for following in frames:
                 yield shown, following.time
                 shown = following
-            end = shown.time + _duration(shown.frame, stream)
-            yield shown, end
-            _check_complete(container, stream, end)
+            yield shown, shown.time + _duration(shown.frame, stream)
+            _check_complete(container, stream, shown)
 
     def _seek(
         self, container: InputContainer, stream: av.VideoStream, origin: float, start: float
@@ -209,10 +208,13 @@ def _check_length(span: Span, container: InputContainer, stream: av.VideoStream)
         span.check(int(ticks * packet.time_base * FPS))
 
 
-def _check_complete(container: InputContainer, stream: av.VideoStream, seconds: float) -> None:
+def _check_complete(container: InputContainer, stream: av.VideoStream, last: Timed) -> None:
     """Only MP4 and QuickTime state a length that is reliable enough to hold against a file."""
+    if "mp4" not in container.format.name or last.stamp is None:
+        return
     stated = (stream.duration or 0) * _tick(stream)
-    if "mp4" in container.format.name and stated > seconds + 0.5:
+    seconds = last.stamp - (stream.start_time or 0) * _tick(stream) + _duration(last.frame, stream)
+    if stated > seconds + 0.5:
         raise _damaged(f"it is truncated at {seconds:.1f} of {stated:.1f} s")
 
 
