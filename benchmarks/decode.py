@@ -45,8 +45,8 @@ class Outcome(NamedTuple):
     """That plus the language model's and the bonus: what a guided search maximises."""
 
     def __str__(self):
-        guided = "" if self.guided_score is None else f" ({self.guided_score:.2f})"
-        return f"{float(f'{self.ms:.3g}'):g} ms, {self.wer:.1%}, {self.log_prob:.2f}{guided}"
+        guided = "" if self.guided_score is None else f" ({self.guided_score:.3f})"
+        return f"{float(f'{self.ms:.3g}'):g} ms, {self.wer:.1%}, {self.log_prob:.3f}{guided}"
 
 
 def write_arpa(path, vocabulary, orders):

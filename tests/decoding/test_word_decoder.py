@@ -70,3 +70,11 @@ def test_bad_input_is_named():
     for scores in (np.zeros(4), np.full(5, np.nan)):
         with pytest.raises(LiprayError, match="each of 5 classes"):
             fit().read(scores)
+
+
+def test_spoiled_clips_that_stay_readable_do_not_condemn_real_ones():
+    scores, texts = clips(0, 100, 4)
+    decoder = WordDecoder.fit(
+        CLASSES, DecodeConfig(), val_scores=scores, val_texts=texts, unreadable_scores=clips(1, 100, 4)[0]
+    )
+    assert np.mean([decoder.read(clip).uncertain for clip in scores]) < 0.1

@@ -14,7 +14,7 @@ from lipray.errors import LiprayError
 # A token has two states, so up to 127 tokens are aligned exactly.
 BAND = 256
 # CTC marks a letter with a narrow spike, so a word reaches about this far beyond its first and last.
-LEAD_SECONDS, TAIL_SECONDS = 0.08, 0.08
+REACH_SECONDS = 0.04
 
 
 def force_align(probs: np.ndarray, tokens: np.ndarray, blank: int) -> tuple[float, np.ndarray]:
@@ -93,8 +93,8 @@ def align_words(
     words = []
     for index, ((first, stop), (onset, offset)) in enumerate(zip(spans, spikes, strict=True)):
         before, after = borders[index : index + 2]
-        start = max(before * seconds_per_frame, onset * seconds_per_frame - LEAD_SECONDS)
-        end = min(after * seconds_per_frame, offset * seconds_per_frame + TAIL_SECONDS)
+        start = max(before * seconds_per_frame, onset * seconds_per_frame - REACH_SECONDS)
+        end = min(after * seconds_per_frame, offset * seconds_per_frame + REACH_SECONDS)
         fit, _ = force_align(probs[int(before) : int(after)], tokens[first:stop], alphabet.blank)
         words.append(
             Word(alphabet.text(tokens[first:stop]), round(start, 3), round(end, 3), min(math.exp(fit), 1.0))

@@ -19,7 +19,7 @@ from lipray.units import SECONDS_PER_FRAME
 
 # How far behind the best, in natural-log units, a prefix may fall. Under guidance the best so far may turn
 # out to be forbidden or unlikely, so more must be kept; a grammar has few branches, and can afford most.
-PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 5.0, 10.0, 25.0
+PLAIN_MARGIN, GUIDED_MARGIN, GRAMMAR_MARGIN = 5.0, 10.0, 40.0
 RUNNER_UP_MARGIN = 4.0  # more, when more than the best is wanted
 
 
@@ -43,7 +43,7 @@ class BeamDecoder:
     ) -> None:
         self.guidance = guidance or Guidance()
         self.beam_width = _positive("beam_width", beam_width)
-        self._alphabet = Alphabet(labels, blank, separator, normalise)
+        self._alphabet, self._num_labels = Alphabet(labels, blank, separator, normalise), len(labels)
         self._guide = compile_guidance(self.guidance, self._alphabet)
         margin = _default_margin(self.guidance) if margin is None else margin
         if not margin > 0:
@@ -53,10 +53,10 @@ class BeamDecoder:
     def decode(self, log_probs: Any, *, n_best: int = 1, beam_width: int | None = None) -> list[Hypothesis]:
         """The best distinct texts for (frames, tokens) log probabilities, best first. An empty list means
         that no sentence that the guidance allows fits them."""
-        probs = probabilities(log_probs, len(self._alphabet))
+        probs = probabilities(log_probs, self._num_labels)
         width = self.beam_width if beam_width is None else _positive("beam_width", beam_width)
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
-            width = min(width, len(self._alphabet) ** len(probs))
+            width = min(width, self._num_labels ** len(probs))
         ratio = math.exp(-self._margin - RUNNER_UP_MARGIN * (_positive("n_best", n_best) > 1))
         scores, links, trail = beam_search(probs, self._guide, width, ratio, int(n_best))
         found: dict[str, Hypothesis] = {}
@@ -90,7 +90,7 @@ class BeamDecoder:
     def decode_exact(self, log_probs: Any, *, max_work: int = 2_000_000) -> list[Hypothesis]:
         """The one provably best hypothesis, or an empty list for no match. The work, in prefixes times
         frames, can grow exponentially on unsure scores: at `max_work` it gives up with a LiprayError."""
-        probs = probabilities(log_probs, len(self._alphabet))
+        probs = probabilities(log_probs, self._num_labels)
         top_boost = max([0.0, *(boost for _, boost in self.guidance.boost)])
         reward = max(self.guidance.word_bonus + top_boost, 0)
         best = prefix_search(probs, self._guide, reward, max_work)
@@ -104,7 +104,7 @@ class BeamDecoder:
             tokens = self._alphabet.tokens(self._alphabet.space.join(self._alphabet.words(text, "text")))
         else:
             tokens = np.array(text.tokens, np.int64)
-        probs = probabilities(log_probs, len(self._alphabet))
+        probs = probabilities(log_probs, self._num_labels)
         return align_words(probs, tokens, self._alphabet, seconds_per_frame)[1]
 
 

@@ -10,8 +10,8 @@ import numpy as np
 # about a slope, so it is held closer, to a share of itself.
 SLOPE_SPREAD, INTERCEPT_SPREAD = 0.3, 3.0
 MIN_SLOPE = 0.1  # however unlucky the validation set, better evidence never means less confidence
-MIN_CLIPS_FOR_SPREAD = 10
-USUAL_DEVIATIONS = 2.0
+MIN_CLIPS_FOR_QUANTILES = 10
+DOUBTED_SHARES = (0.02, 0.05)  # of real validation clips
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,16 @@ def fit_readable(
 ) -> Curve:
     """The chance that input is of a kind that the model can read, from evidence on real and spoiled clips.
 
-    An unknown speaker fits better than a spoiled clip does, so the midpoint between the two groups is too
-    lenient. It is moved up to the edge of what is usual for real clips, but not past `surely_readable`.
+    An unknown speaker fits better than a spoiled clip does, so the midpoint between the two groups is raised
+    to the worst few real clips, though not past `surely_readable`. And it never cuts off more than a few,
+    as some spoiled clips, such as "mum" backwards, are as readable as real ones.
     """
     curve = prior.fitted([(each, True) for each in real] + [(each, False) for each in spoiled])
-    if len(real) < MIN_CLIPS_FOR_SPREAD:
+    if len(real) < MIN_CLIPS_FOR_QUANTILES:
         return curve
-    edge = min(float(np.mean(real) - USUAL_DEVIATIONS * np.std(real)), surely_readable)
-    return Curve(curve.slope, min(curve.intercept, -curve.slope * edge))
+    lowest, highest = np.quantile(real, DOUBTED_SHARES).tolist()
+    midpoint = min(max(-curve.intercept / curve.slope, min(lowest, surely_readable)), highest)
+    return Curve(curve.slope, -curve.slope * midpoint)
 
 
 def trust(readable: Curve, evidence: float) -> float:

@@ -1,10 +1,10 @@
 """What decoders answer."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Hypothesis:
+class Hypothesis(NamedTuple):
     text: str
     score: float
     """Natural log of the probability of `tokens`, summed over alignments, plus what the guidance adds."""
