@@ -108,6 +108,7 @@ def test_a_broken_grammar_is_named(grammar, message):
         ({"boost": ["café"]}, "boost: the model cannot spell 'café'"),
         ({"boost": {"tea": float("nan")}}, "boost of 'tea' is nan"),
         ({"words": []}, "words is empty"),
+        ({"phrases": ["tea " * 1000] * 2600}, "phrases is over the limit"),
         ({"words": ["tea"], "phrases": ["milk"]}, "allows no sentence"),
         ({"language_model": "tea\nmilk"}, "not in ARPA format"),
         ({"language_model": ARPA[: ARPA.rindex("\n-")]}, r"promises \d+ 2-grams but holds"),

@@ -11,7 +11,7 @@ import numpy as np
 SLOPE_SPREAD, INTERCEPT_SPREAD = 0.3, 3.0
 MIN_SLOPE = 0.1  # however unlucky the validation set, better evidence never means less confidence
 MIN_CLIPS_FOR_QUANTILES = 10
-DOUBTED_SHARES = (0.02, 0.05)  # of real validation clips
+MOST_DOUBTED = 0.05  # as a share of the real validation clips
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,15 @@ def fit_readable(
     """The chance that input is of a kind that the model can read, from evidence on real and spoiled clips.
 
     An unknown speaker fits better than a spoiled clip does, so the midpoint between the two groups is raised
-    to the worst few real clips, though not past `surely_readable`. And it never cuts off more than a few,
-    as some spoiled clips, such as "mum" backwards, are as readable as real ones.
+    to `surely_readable`. But it never cuts off more than the worst few real clips: a weak model is not
+    that sure of anything, and some spoiled clips, such as "mum" backwards, are as readable as real ones.
     """
     curve = prior.fitted([(each, True) for each in real] + [(each, False) for each in spoiled])
     if len(real) < MIN_CLIPS_FOR_QUANTILES:
         return curve
-    lowest, highest = np.quantile(real, DOUBTED_SHARES).tolist()
-    midpoint = min(max(-curve.intercept / curve.slope, min(lowest, surely_readable)), highest)
+    midpoint = min(
+        max(-curve.intercept / curve.slope, surely_readable), float(np.quantile(real, MOST_DOUBTED))
+    )
     return Curve(curve.slope, -curve.slope * midpoint)
 
 

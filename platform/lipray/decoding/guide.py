@@ -13,7 +13,7 @@ from lipray.decoding.grammar import grammar_language
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.language import Language
 from lipray.decoding.ngrams import INDIFFERENT, MARKERS, NgramModel
-from lipray.decoding.speller import WordWeights, build_speller
+from lipray.decoding.speller import MAX_CHARACTERS, WordWeights, build_speller
 from lipray.errors import LiprayError
 
 
@@ -91,6 +91,8 @@ def _headroom(speller: Automaton, alphabet: Alphabet) -> np.ndarray:
 
 
 def _lines(name: str, lines: tuple[str, ...], alphabet: Alphabet) -> list[list[str]]:
+    if sum(map(len, lines)) > MAX_CHARACTERS:
+        raise LiprayError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters; shorten it")
     split = [alphabet.words(line, f"{name} line {number}") for number, line in enumerate(lines, 1)]
     if not any(split):
         raise LiprayError(f"{name} is empty; list some, or leave it out")
