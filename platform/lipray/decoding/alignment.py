@@ -14,7 +14,7 @@ from lipray.errors import LiprayError
 # A token has two states, so up to 127 tokens are aligned exactly.
 BAND = 256
 # CTC marks a letter with a narrow spike, so a word reaches about this far beyond its first and last.
-REACH_SECONDS = 0.04
+REACH_SECONDS = 0.08
 
 
 def force_align(probs: np.ndarray, tokens: np.ndarray, blank: int) -> tuple[float, np.ndarray]:
