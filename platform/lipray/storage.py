@@ -22,6 +22,11 @@ def locate(location: Location) -> UPath:
     return UPath(Path(text).expanduser().absolute())
 
 
+def files_under(folder: UPath) -> list[UPath]:
+    """At any depth; none if the folder is not there. Unlike `glob`, it takes a `[` in a name literally."""
+    return [folder.with_segments(path) for path in folder.fs.find(folder.path)]
+
+
 def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
     """Make a whole file appear in one step. Without `replace`, all writers but one get FileExistsError."""
     if path.protocol == "s3":

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from lipray.errors import LiprayError
 from lipray.shards.codec import decode_crop, encode_crop
 
 
+@settings(deadline=None)  # the first example waits for Numba
 @given(arrays(np.uint8, array_shapes(min_dims=3, max_dims=3, max_side=9)))
 def test_any_pixels_come_back_exactly(pixels):
     np.testing.assert_array_equal(decode_crop(encode_crop(pixels)), pixels, strict=True)

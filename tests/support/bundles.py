@@ -12,12 +12,8 @@ from lipray.config.model import ModelConfig
 from lipray.models.network import Network
 from lipray.text import normalise
 from lipray.vision import FaceModels
+from support.training import TINY
 
-TINY = {
-    "input": {"resize": 24, "window": 16},
-    "frontend": {"stem_width": 8, "stem_kernel": 3, "widths": [16]},
-    "backend": {"kernels": [3], "dilations": [1, 2], "growth": 16, "reduced": 32, "blocks": 1},
-}
 LETTERS = ("", *" abcdefghijklmnopqrstuvwxyz")
 
 

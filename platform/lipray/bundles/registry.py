@@ -16,7 +16,7 @@ from upath import UPath
 
 from lipray.bundles.bundle import MANIFEST, Bundle, Manifest, read_manifest
 from lipray.errors import LiprayError
-from lipray.storage import Location, locate, publish
+from lipray.storage import Location, files_under, locate, publish
 
 POINTER = "promoted.json"
 
@@ -37,7 +37,7 @@ class Registry:
 
     def versions(self) -> dict[str, Manifest]:
         """Oldest first."""
-        names = [path.parent.name for path in self.folder.glob(f"v*/{MANIFEST}")]
+        names = [path.parent.name for path in files_under(self.folder) if path.name == MANIFEST]
         numbers = sorted(int(name[1:]) for name in names if re.fullmatch(r"v[1-9]\d*", name))
         return {f"v{number}": read_manifest(self.folder / f"v{number}") for number in numbers}
 

@@ -17,7 +17,9 @@ SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the recipe.")
 ]
 ClusterOption = Annotated[Path | None, typer.Option("--cluster", help="A cluster config's YAML file.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object per result, and nothing else.")]
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object per result, and nothing else.")
+]
 TrustOption = Annotated[
     bool, typer.Option("--trust-code", help="Let the bundle import the custom back-end that it names.")
 ]

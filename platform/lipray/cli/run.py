@@ -34,7 +34,10 @@ def run_stages(recipe: "Recipe", cluster: "Cluster", as_json: bool = False) -> "
     extraction = extract.extract(recipe, cluster)
     console.print(extraction.summary())
     training = train.train(recipe, cluster, extraction.dataset)
-    if not extraction.dataset.count("test"):
+    if (
+        not extraction.dataset.count("test")
+        and "test" not in extraction.dataset.rejected()["split"].to_pylist()
+    ):
         console.print("The dataset has no test clips, so there is nothing to evaluate on.")
         _announce(training, training.metrics, [training.summary()], as_json)
         return training

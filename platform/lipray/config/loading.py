@@ -35,11 +35,13 @@ class _TextLoader(yaml.SafeLoader):
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
+        # A key with nothing after it, such as a section that is all comments, is left at its default.
+        node.value = [(key, value) for key, value in node.value if value.value != "" or value.style]
         return super().construct_mapping(node, deep)
 
 
 _TextLoader.yaml_implicit_resolvers = {}
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null|)$"), None)  # type: ignore[no-untyped-call]
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null)$"), None)  # type: ignore[no-untyped-call]
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), None)  # type: ignore[no-untyped-call]
 
 
@@ -50,8 +52,6 @@ def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
         raise LiprayError(f"cannot read {path}: {error.strerror}") from error
     if not isinstance(settings, dict):
         raise LiprayError(f"{path} holds no settings; `lipray init` writes a recipe to start from")
-    # A section whose settings are all commented out reads as null.
-    settings = {key: value for key, value in settings.items() if value is not None}
     typed = [_override(settings, override) for override in overrides]
     context = {"folder_of": lambda location: Path.cwd() if location in typed else path.parent}
     try:

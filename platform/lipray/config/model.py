@@ -24,9 +24,9 @@ Kernel = Annotated[PositiveInt, AfterValidator(_odd)]
 class InputConfig(Section):
     """How a crop becomes the network's input."""
 
-    resize: PositiveInt = 48
+    resize: PositiveInt = 52
     """The crop is scaled to this many pixels a side."""
-    window: PositiveInt = 40
+    window: PositiveInt = 36
     """The network sees a square of this many pixels from the middle of that."""
     normalise: Literal["motion", "fixed"] = "motion"
     """`motion` removes the clip's mean frame and its contrast; `fixed` uses `mean` and `std`."""
@@ -46,10 +46,10 @@ class FrontendConfig(Section):
     stem_width: PositiveInt = 16
     stem_frames: Kernel = 5
     stem_kernel: Kernel = 5
-    stem_stride: PositiveInt = 2
+    stem_stride: PositiveInt = 3
     stem_pool: bool = False
     """Halve the picture by max pooling after the stem; otherwise the first stage strides."""
-    widths: tuple[PositiveInt, ...] = Field((24, 48, 64), min_length=1)
+    widths: tuple[PositiveInt, ...] = Field((32, 64), min_length=1)
     """Channels of each ResNet stage."""
     depth: PositiveInt = 1
     """Residual blocks in each stage."""

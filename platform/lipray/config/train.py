@@ -14,38 +14,41 @@ class AugmentConfig(Section):
 
     shift: NonNegativeInt = 2
     """The window moves by up to this many pixels: a random crop."""
-    flip: bool = True
-    zoom: float = Field(0.1, ge=0, lt=1)
+    flip: bool = False
+    """Mirror half of the clips. It helps with many speakers, and costs accuracy with one."""
+    zoom: float = Field(0.07, ge=0, lt=1)
     """Width and height each change by up to this share."""
-    rotate_degrees: float = Field(6, ge=0, le=180)
-    speed: float = Field(0.2, ge=0, lt=1)
+    rotate_degrees: float = Field(4, ge=0, le=180)
+    speed: float = Field(0.15, ge=0, lt=1)
     """The clip plays faster or slower by up to this share."""
     variable_length: bool = False
     """Cut frames from both ends, never from inside a word whose boundaries are known."""
-    time_masks: NonNegativeInt = 2
-    time_mask_frames: NonNegativeInt = 4
-    """The longest run of frames that one mask blanks."""
+    time_masks: NonNegativeInt = 1
+    time_mask_frames: NonNegativeInt = 20
+    """The longest run of frames that one mask blanks, up to half of its clip."""
     mixup: NonNegativeFloat = 0
     """Pairs of clips are blended by a share drawn from Beta(mixup, mixup)."""
 
 
 class TrainConfig(Section):
-    epochs: PositiveInt = 60
+    epochs: PositiveInt = 80
     batch_size: PositiveInt = 8
     """Clips in one update, over all workers together."""
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 4e-3
     """AdamW's peak rate, from which it falls to zero along a cosine."""
     warmup: float = Field(0.05, ge=0, lt=1)
     """Share of the run over which the rate first rises."""
     weight_decay: NonNegativeFloat = 0.05
     clip_norm: PositiveFloat | None = 5
     label_smoothing: float = Field(0, ge=0, lt=1)
-    averaging: float = Field(0.05, ge=0, lt=1)
+    averaging: float = Field(0.08, ge=0, lt=1)
     """The model is a moving average of the weights over about this share of the updates so far."""
     augment: AugmentConfig = AugmentConfig()
     seed: NonNegativeInt = 0
     precision: Precision = "auto"
     """`auto` is bf16 mixed precision where the hardware has it."""
+    compile: bool = False
+    """On a GPU, spend about two minutes in torch.compile to make each step quicker."""
     init_from: PathSetting | None = None
     """A model to fine-tune. It supplies the `model` section; the labels may be new."""
     checkpoint_minutes: PositiveFloat = 2

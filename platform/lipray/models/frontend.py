@@ -1,5 +1,7 @@
 """The front-end: a 3D convolution and a 2D ResNet, from pixels to one vector a frame."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lipray.config.model import Activation, FrontendConfig
@@ -11,6 +13,33 @@ class ConvNorm(nn.Sequential):
         conv = nn.Conv2d(channels, width, kernel, stride, padding=kernel // 2, bias=False)
         nn.init.kaiming_normal_(conv.weight, mode="fan_out")
         super().__init__(conv, nn.BatchNorm2d(width))
+
+
+def convolve_in_3d(conv: nn.Conv2d, frames: Tensor, real: Tensor, fold: int) -> Tensor:
+    """(batch, frames, side, side) → (real frames, width, height, height), where `conv`'s channels are time.
+
+    Each real frame is stacked with its neighbours, so the work is a 2D convolution that skips all padding.
+    Tensor cores want many channels: with `fold` equal to the stride, fold × fold pixels become channels too,
+    and frames with zero weights fill the count up. A fold of 1 does neither, and the result is the same.
+    """
+    width, span, kernel, _ = conv.weight.shape
+    stride, taps, side = conv.stride[0], -(-kernel // fold), frames.shape[-1]
+    stack = span if fold == 1 else -(-span // 8) * 8
+    needed = (side - 1) // stride * stride + taps * fold
+    margins = (kernel // 2, needed - side - kernel // 2)
+    padded = F.pad(frames, (*margins, *margins, span // 2, stack - 1 - span // 2))
+    pixels = F.pixel_unshuffle(padded.flatten(0, 1).unsqueeze(1), fold).permute(0, 2, 3, 1)
+    if torch.is_autocast_enabled(frames.device.type):  # before stacking, while there is less to cast
+        pixels = pixels.to(torch.get_autocast_dtype(frames.device.type))
+    first = real + real // frames.shape[1] * (stack - 1)
+    stacks = pixels.unfold(0, stack, 1).index_select(0, first).flatten(3).permute(0, 3, 1, 2)
+
+    spare = taps * fold - kernel
+    weight = F.pad(conv.weight, (0, spare, 0, spare, 0, stack - span)).view(
+        width, stack, taps, fold, taps, fold
+    )
+    weight = weight.permute(0, 2, 4, 3, 5, 1).flatten(3).permute(0, 3, 1, 2)
+    return F.conv2d(stacks, weight, conv.bias, stride // fold)
 
 
 class ResidualBlock(nn.Module):
@@ -29,12 +58,6 @@ class ResidualBlock(nn.Module):
 
 
 class Frontend(nn.Module):
-    """(frames, stem_frames, side, side) → (frames, width).
-
-    Each frame comes stacked with its neighbours, so the 3D convolution runs as a 2D one. That is the
-    same arithmetic on much faster kernels, and it lets padding frames be left out altogether.
-    """
-
     def __init__(self, config: FrontendConfig, side: int, activation: Activation) -> None:
         super().__init__()
         self.stem = ConvNorm(config.stem_frames, config.stem_width, config.stem_kernel, config.stem_stride)
@@ -51,6 +74,10 @@ class Frontend(nn.Module):
         last_side = -(-side // (config.stem_stride * 2 ** len(config.widths)))
         self.width: int = channels * last_side**2 if self.flatten else channels
 
-    def forward(self, stacks: Tensor) -> Tensor:
-        maps: Tensor = self.blocks(self.pool(self.activation(self.stem(stacks))))
-        return maps.permute(0, 2, 3, 1).flatten(1) if self.flatten else maps.mean((2, 3))
+    def forward(self, frames: Tensor, real: Tensor) -> Tensor:
+        """(batch, frames, side, side) → (real frames, width)."""
+        conv, norm = self.stem
+        assert isinstance(conv, nn.Conv2d)
+        maps = norm(convolve_in_3d(conv, frames, real, fold=conv.stride[0] if frames.is_cuda else 1))
+        features: Tensor = self.blocks(self.pool(self.activation(maps)))
+        return features.permute(0, 2, 3, 1).flatten(1) if self.flatten else features.mean((2, 3))

@@ -1,6 +1,7 @@
 """Layers that ignore padding. `mask` is (batch, frames, 1): true on a clip's own frames."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
@@ -65,7 +66,7 @@ class SqueezeExcite(nn.Module):
 
 
 class TemporalConv(nn.Conv1d):
-    """A centred convolution over time that reads (batch, frames, channels) without a copy."""
+    """A centred convolution over the time of (batch, frames, channels)."""
 
     def __init__(self, channels: int, width: int, kernel: int, dilation: int) -> None:
         super().__init__(channels, width, kernel, dilation=dilation, bias=False)
@@ -73,10 +74,15 @@ class TemporalConv(nn.Conv1d):
 
     def forward(self, input: Tensor) -> Tensor:
         (kernel,), (dilation,) = self.kernel_size, self.dilation
-        picture = input.unsqueeze(1).permute(0, 3, 1, 2)
-        padding = (0, dilation * (kernel // 2))
-        output = F.conv2d(picture, self.weight.unsqueeze(2), padding=padding, dilation=(1, dilation))
-        return output.permute(0, 2, 3, 1).squeeze(1)
+        reach, frames = dilation * (kernel // 2), input.shape[1]
+        if input.is_cuda and not torch.compiler.is_compiling():  # unfused, each sum below would be a launch
+            picture = input.unsqueeze(1).permute(0, 3, 1, 2)
+            output = F.conv2d(picture, self.weight.unsqueeze(2), padding=(0, reach), dilation=(1, dilation))
+            return output.permute(0, 2, 3, 1).squeeze(1)
+        # One wide product for all taps is quicker than a convolution with so few outputs.
+        taps = F.pad(F.linear(input, self.weight.mT.flatten(0, 1)), (0, 0, reach, reach))
+        shifted = taps.unflatten(2, (-1, kernel)).unbind(3)
+        return reduce(torch.add, (tap.narrow(1, i * dilation, frames) for i, tap in enumerate(shifted)))
 
 
 class Branches(nn.Module):

@@ -27,11 +27,16 @@ PIXELS_PER_PASS = {"cpu": 2**20, "cuda": 2**23}
 class Scorer:
     """A frozen copy of a network. A crop's scores do not depend on the crops that come with it."""
 
-    def __init__(self, network: Network, device: torch.device, precision: Precision = "auto") -> None:
+    def __init__(
+        self, network: Network, device: torch.device, precision: Precision = "auto", *, compiled: bool = False
+    ) -> None:
+        """`compiled` speeds a large front-end up on a GPU, after a slow first call."""
         self.config, self.task = network.config, network.task
         self.device = device
         self.bf16 = uses_bf16(precision, device)
         self.network = _freeze(copy.deepcopy(network).to(device), self.bf16)
+        if compiled:
+            self.network.fuse(backend=False)
         self.recordings = Recordings(self._record) if device.type == "cuda" and network.recordable else None
         self.lock = Lock()
 
@@ -88,7 +93,7 @@ class Scorer:
         frames = normalise(centre_window(pixels, view), layout.mask, view)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             logits: Tensor = self.network(frames, layout, flags)
-        return logits[0].float().log_softmax(-1)
+        return logits.float().log_softmax(-1)
 
     def _record(self, inputs: Sequence[Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
         assert self.recordings
@@ -100,7 +105,7 @@ def _freeze(network: Network, bf16: bool) -> Network:
     """Fold the front-end's BatchNorm, and cast the weights once instead of at every call."""
     network.eval().requires_grad_(False)
     for pair in [module for module in network.modules() if isinstance(module, ConvNorm)]:
-        pair[0] = fuse_conv_bn_eval(pair[0], pair.pop(1))  # type: ignore[type-var, arg-type]
+        pair[0], pair[1] = fuse_conv_bn_eval(*pair), nn.Identity()  # type: ignore[type-var, arg-type]
     for module in network.modules():
         if bf16 and isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear | SqueezeExcite):
             module.bfloat16()

@@ -4,7 +4,8 @@ Training decodes every crop in every epoch, so each step is a few whole-array op
 """
 
 import struct
-from itertools import pairwise
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -36,10 +37,8 @@ def decode_crop(data: bytes) -> np.ndarray:
     body = ZSTD.decompress(memoryview(data)[HEADER.size :], frames * height * width)
     rows = np.frombuffer(body, np.uint8).reshape(height, frames, width)
     _swap_nibbles(rows.ravel())
-    rows -= BIAS
-    _accumulate(rows)
-    pixels = np.ascontiguousarray(rows.swapaxes(0, 1))
-    _accumulate(pixels)
+    pixels = np.empty((frames, height, width), np.uint8)
+    _compiled_sums()(rows, pixels)
     return pixels
 
 
@@ -58,7 +57,21 @@ def _swap_nibbles(values: np.ndarray) -> None:
     first ^= unlike
 
 
-def _accumulate(slices: np.ndarray) -> None:
-    """A running sum along the first axis, in place. np.cumsum is not vectorised for bytes."""
-    for before, after in pairwise(slices):
-        after += before
+def _sums(rows: np.ndarray, pixels: np.ndarray) -> None:
+    """Undo both differences. In NumPy this is a hundred calls, each of which makes training wait for the GIL."""
+    height, frames, width = rows.shape
+    change = np.zeros((frames, width), np.uint8)
+    for y in range(height):
+        row = np.zeros(width, np.uint8)
+        for frame in range(frames):
+            for x in range(width):
+                change[frame, x] += rows[y, frame, x] - BIAS
+                row[x] += change[frame, x]
+                pixels[frame, y, x] = row[x]
+
+
+@cache
+def _compiled_sums() -> Callable[[np.ndarray, np.ndarray], None]:
+    from numba import njit  # half a second that extraction's workers need not pay
+
+    return njit(cache=True, nogil=True)(_sums)

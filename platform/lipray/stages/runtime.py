@@ -61,7 +61,13 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "
     from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
 
     source = ShardSource(paths, columns)
-    shards: Dataset = ray.data.read_datasource(source, override_num_blocks=max(len(paths), 1))
+    shards: Dataset = ray.data.read_datasource(
+        source, num_cpus=0, concurrency=4, override_num_blocks=max(len(paths), 1)
+    )
+    # Each training worker has a stream of its own, which must leave the cores and the object store to the rest.
+    shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=2**29
+    )
     return shards
 
 

@@ -10,6 +10,7 @@ from lipray.models.inputs import Layout, normalise, pad, send, word_flags
 from lipray.models.labels import frames_needed
 from lipray.training.feed import Example
 from lipray.training.job import Job
+from lipray.training.loss import stillness
 from lipray.training.team import Team
 
 # With no boundary to say where the speech is, variable length cuts at most this share from each end.
@@ -30,6 +31,8 @@ class Batch:
     """Normalised (batch, frames, window, window)."""
     layout: Layout
     flags: Tensor
+    stillness: Tensor | None
+    """For sentences: see `loss.stillness`."""
     lengths: np.ndarray
     texts: list[str]
     blend: Blend | None
@@ -73,16 +76,18 @@ def make_batch(examples: list[Example], job: Job, team: Team, step: int) -> Batc
     pixels = stored[send(clips[:, None], device), pad(picks, layout.frames, device)]
     own_mask = send(np.arange(layout.frames)[:, None] < own_lengths[:, None, None], device)
     frames = normalise(_warp(pixels.float(), job, dice), own_mask, job.model.input)
+    still = stillness(frames, own_mask) if job.task == "sentence" else None
     frames *= send(_unmasked(own_lengths, layout.frames, job, dice)[..., None, None], device)
     flags = pad([word[pick] for word, pick in zip(spoken, picks, strict=True)], layout.frames, device).float()
 
     texts = [example.text for example in examples]
     if not mixup:
-        return Batch(frames, layout, flags, lengths, texts, None)
+        return Batch(frames, layout, flags, still, lengths, texts, None)
     other, own_share = send(partners, device), send(dice.beta(mixup).astype(np.float32), device)
     frames = frames[other].lerp(frames, own_share[:, None, None, None])
+    still = None if still is None else still.minimum(still[other])
     flags = flags[other].lerp(flags, own_share[:, None])
-    return Batch(frames, layout, flags, lengths, texts, Blend([texts[i] for i in partners], own_share))
+    return Batch(frames, layout, flags, still, lengths, texts, Blend([texts[i] for i in partners], own_share))
 
 
 def _spoken(example: Example) -> np.ndarray:

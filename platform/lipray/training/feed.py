@@ -10,13 +10,12 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
-import torch
 
 from lipray.config.model import InputConfig
 from lipray.models.inputs import Span, resize
 from lipray.models.labels import frames_needed
 from lipray.shards.codec import decode_crop
+from lipray.shards.files import read_table
 from lipray.storage import locate
 from lipray.training.job import Job
 from lipray.training.team import Team
@@ -31,12 +30,12 @@ POOL_BATCHES = 32
 # Sorted exactly, a batch would often hold one label only, which misleads BatchNorm.
 LENGTH_JITTER = 0.15
 BATCHES_AHEAD = 16
+DECODING_THREADS = 3
 
 
 def read_with_arrow(shards: Sequence[str]) -> Iterator[Row]:
     for shard in shards:
-        with locate(shard).open("rb") as file:
-            yield from pq.read_table(file, columns=COLUMNS).to_pylist()
+        yield from read_table(locate(shard), COLUMNS).to_pylist()
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +99,7 @@ class Feed:
         rng = np.random.default_rng([self.job.train.seed, first_step, self.team.rank])
         rows = self._endless_rows(first_step)
         ahead: deque[Future[list[Example]]] = deque()
-        with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
+        with ThreadPoolExecutor(DECODING_THREADS) as decoders:
             while pool := list(islice(rows, POOL_BATCHES * size)):
                 for batch in _by_length(np.array([row["frames"] for row in pool]), size, rng):
                     ahead.append(decoders.submit(self._examples, [pool[i] for i in batch]))

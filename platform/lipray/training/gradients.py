@@ -33,9 +33,9 @@ class Recorded(NamedTuple):
 class Gradients:
     """Fills `weights.grad`. On a GPU it replays CUDA graphs; the loss stays outside, as CTC's must."""
 
-    def __init__(self, network: Network, weights: Tensor, bf16: bool, compiled: bool) -> None:
+    def __init__(self, network: Network, weights: Tensor, bf16: bool) -> None:
         self.parameters = list(network.parameters())
-        self.network = network.compiled() if compiled else network
+        self.network = network
         self.bf16 = bf16
         flat = weights.grad = torch.zeros_like(weights)
         self.pieces = [flat.as_strided(p.shape, p.stride(), p.storage_offset()) for p in self.parameters]

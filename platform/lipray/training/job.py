@@ -110,7 +110,7 @@ class Job:
         return network
 
     def _inherit(self, fresh: dict[str, Tensor], parent: Parent) -> dict[str, Tensor]:
-        """The parent's weights. In the heads, only the rows of labels that it shares with this job."""
+        """The parent's weights. In the head, only the rows of labels that it shares with this job."""
         old_rows = {
             label.casefold(): row for row, label in enumerate(parent.labels) if parent.task == self.task
         }
@@ -120,7 +120,7 @@ class Job:
             if (key := label.casefold()) in old_rows
         ]
         for name in fresh:
-            if not name.startswith(("head.", "local_head.")):
+            if not name.startswith("head."):
                 fresh[name] = parent.weights[name]
             else:
                 for row, old_row in shared:

@@ -14,8 +14,10 @@ from lipray.training.job import Job
 from lipray.training.loss import Loss
 from lipray.training.team import Team
 
-# Compiling takes minutes and saves milliseconds a step.
-STEPS_WORTH_COMPILING = 30_000
+# Left to itself, CTC learns to recite likely letters by their distance from the clip's ends, and keeps that
+# timing for good. So at first a letter on a frame where the mouth is still costs this many nats more,
+# which fade to none over this share of the run.
+TOLL, TOLL_SHARE = 6, 0.5
 
 
 class Learner:
@@ -31,18 +33,16 @@ class Learner:
             [buffer for buffer in network.buffers() if buffer.is_floating_point()]
             for network in (self.network, self.average)
         )
-        compiled = (
-            team.device.type == "cuda" and self.network.recordable and job.steps >= STEPS_WORTH_COMPILING
-        )
-        bf16 = uses_bf16(job.train.precision, team.device)
-        self.gradients = Gradients(self.network, self.weights, bf16, compiled)
+        if team.device.type == "cuda" and job.train.compile:
+            self.network.fuse()
+        self.gradients = Gradients(self.network, self.weights, uses_bf16(job.train.precision, team.device))
         self.loss = Loss(job.task, job.labels, job.train.label_smoothing)
         self.optimiser = torch.optim.AdamW([self.weights], weight_decay=job.train.weight_decay, fused=True)
 
     def update(self, batch: Batch, step: int, weight: float = 1) -> Tensor:
         """Learn from this worker's part of a batch. Returns its part of the batch's mean loss."""
         config = self.job.train
-        loss_of = partial(self._loss, batch, weight / self.job.batch_size, step)
+        loss_of = partial(self._loss, batch, step, weight / self.job.batch_size)
         loss = self.gradients(batch.frames, batch.layout, batch.flags, loss_of)
         self.team.add_up_in_place(self.weights.grad)
         if config.clip_norm:
@@ -56,23 +56,15 @@ class Learner:
         )
         return loss
 
-    def _loss(self, batch: Batch, scale: float, step: int, logits: Tensor) -> Tensor:
-        log_probs = logits.log_softmax(-1)
-        losses = torch.stack([self._blended_loss(batch, head) for head in log_probs]).sum(1) * scale
-        import os
-
-        w = float(os.environ.get("AUX", 0.3))
-        if step < float(os.environ.get("LOCAL", 0)):
-            w = 1
-        return losses[0].lerp(losses[-1], w)
-
-    def _blended_loss(self, batch: Batch, log_probs: Tensor) -> Tensor:
-        losses = self.loss(log_probs, batch.lengths, batch.texts)
+    def _loss(self, batch: Batch, step: int, scale: float, logits: Tensor) -> Tensor:
+        log_probs, toll = logits.log_softmax(-1), None
+        if batch.stillness is not None and (left := 1 - step / (TOLL_SHARE * self.job.steps)) > 0:
+            toll = TOLL * left * batch.stillness
+        losses = self.loss(log_probs, batch.lengths, batch.texts, toll)
         if batch.blend:
-            return self.loss(log_probs, batch.lengths, batch.blend.other_texts).lerp(
-                losses, batch.blend.own_share
-            )
-        return losses
+            others = self.loss(log_probs, batch.lengths, batch.blend.other_texts, toll)
+            losses = others.lerp(losses, batch.blend.own_share)
+        return losses.sum() * scale
 
     def learning_rate(self, step: int) -> float:
         config = self.job.train

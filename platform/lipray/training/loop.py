@@ -37,7 +37,6 @@ def train(
     report: Callable[[Status], object] = lambda status: None,
 ) -> None:
     """Train to the end from the run's furthest checkpoint. Every worker calls this; the leader reports."""
-    torch.backends.cudnn.benchmark = True
     trainer = Trainer(job, run, Team.current(device), read, report)
     for epoch in range(len(trainer.progress.history), job.train.epochs):
         trainer.train_epoch(epoch)
@@ -82,21 +81,22 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def train_epoch(self, epoch: int) -> None:
-        job, meter = self.job, Meter(self.team.device)
-        self.meter, end = meter, (epoch + 1) * job.steps_per_epoch
-        torch.manual_seed(hash((job.train.seed, self.progress.step, self.team.rank)))  # for dropout
-        for step in range(self.progress.step, end):
-            asked = time.monotonic()
-            examples = next(self.batches)
-            meter.waiting_seconds += time.monotonic() - asked
-            batch = make_batch(examples, job, self.team, step)
-            meter.summed_loss += self.learner.update(batch, step, weight=self.feed.has_share)
-            meter.steps += 1
-            self.progress.step = step + 1
+        self.meter, end = Meter(self.team.device), (epoch + 1) * self.job.steps_per_epoch
+        torch.manual_seed(hash((self.job.train.seed, self.progress.step, self.team.rank)))  # for dropout
+        while self.progress.step < end:
+            self._save_if_due()
+            self.train_step()
             if self.progress.step == end or self.progress.step % STEPS_BETWEEN_CHECKS == 0:
                 self._check()
-            if self.progress.step < end:
-                self._save_if_due()
+
+    def train_step(self) -> None:
+        step, asked = self.progress.step, time.monotonic()
+        examples = next(self.batches)
+        self.meter.waiting_seconds += time.monotonic() - asked
+        batch = make_batch(examples, self.job, self.team, step)
+        self.meter.summed_loss += self.learner.update(batch, step, weight=self.feed.has_share)
+        self.meter.steps += 1
+        self.progress.step += 1
 
     def validate(self, epoch: int) -> None:
         val_error, val_loss = validate(self.learner.average, self.feed.validation(), self.job, self.team)
@@ -112,7 +112,6 @@ class Trainer:
         if self.progress.best is record:
             self.best = {name: value.clone() for name, value in self.learner.average.state_dict().items()}
         self._report()
-        self._save_if_due()
 
     def finish(self) -> None:
         if self.team.leads:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lipray.config.model import Task
 from lipray.models.inputs import send
+from lipray.models.layers import masked_mean
 
 
 class Loss:
@@ -16,16 +18,39 @@ class Loss:
         self.ids = {label: number for number, label in enumerate(labels)}
         self.smoothing = smoothing
 
-    def __call__(self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str]) -> Tensor:
-        """(batch,) cross-entropy of a word model's (batch, labels), or CTC loss per character."""
+    def __call__(
+        self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str], toll: Tensor | None = None
+    ) -> Tensor:
+        """(batch,) cross-entropy of a word model's (batch, labels), or CTC loss per character.
+
+        `toll` is (batch, frames, 1): what an alignment pays, in nats, for anything but a blank on each frame.
+        """
         device = log_probs.device
         if self.task == "word":
             targets = send(np.array([self.ids[text] for text in texts]), device)
             return F.cross_entropy(log_probs, targets, reduction="none", label_smoothing=self.smoothing)
-        targets = send(np.array([self.ids[character] for text in texts for character in text]), device)
-        sizes = [len(text) for text in texts]
-        loss = F.ctc_loss(log_probs.transpose(0, 1), targets, lengths.tolist(), sizes, reduction="none")  # type: ignore[arg-type]
+        real = send(np.arange(log_probs.shape[1]) < lengths[:, None], device)
+        if toll is None:
+            loss = self._ctc(log_probs, lengths, texts)
+        else:  # torch's CTC gradient holds for normalised scores only, so their total is taken out first
+            tolled = torch.cat([log_probs[..., :1], log_probs[..., 1:] - toll], dim=2)
+            loss = self._ctc(tolled.log_softmax(2), lengths, texts) - (tolled.logsumexp(2) * real).sum(1)
         if self.smoothing:
-            real = send(np.arange(log_probs.shape[1]) < lengths[:, None], device)
             loss = loss.lerp(-(log_probs.mean(2) * real).sum(1), self.smoothing)
-        return loss / send(np.array(sizes), device)
+        return loss / send(np.array([len(text) for text in texts]), device)
+
+    def _ctc(self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str]) -> Tensor:
+        targets = send(
+            np.array([self.ids[character] for text in texts for character in text]), log_probs.device
+        )
+        sizes = torch.tensor([len(text) for text in texts])
+        return F.ctc_loss(
+            log_probs.transpose(0, 1), targets, torch.from_numpy(lengths), sizes, reduction="none"
+        )
+
+
+def stillness(frames: Tensor, mask: Tensor) -> Tensor:
+    """(batch, frames, 1): 1 where the mouth does not move, falling to 0 at half the clip's mean motion."""
+    motion = frames.diff(dim=1).square().mean((2, 3)) * mask[:, 1:, 0]
+    motion = F.avg_pool1d(F.pad(motion, (3, 3)), 6, stride=1).unsqueeze(2)
+    return (1 - 2 * motion / (masked_mean(motion, mask).unsqueeze(1) + 1e-6)).clamp(min=0)

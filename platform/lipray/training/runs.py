@@ -19,7 +19,7 @@ from torch import Tensor
 from upath import UPath
 
 from lipray.models.weights import dump_tensors, load_tensors
-from lipray.storage import Location, locate, publish
+from lipray.storage import Location, files_under, locate, publish
 from lipray.training.job import Job
 
 
@@ -65,7 +65,7 @@ class Run:
         return self.folder / "attempts" / self.attempt
 
     def save(self, progress: Progress, tensors: dict[str, Tensor]) -> None:
-        older = list(self.own_folder.glob("step-*"))
+        older = [path for path in self._checkpoints() if path.parent.name == self.attempt]
         note = torch.frombuffer(bytearray(progress.model_dump_json().encode()), dtype=torch.uint8)
         path = self.own_folder / f"step-{progress.step:012}.safetensors"
         publish(path, dump_tensors(tensors | {"progress": note}))
@@ -74,18 +74,21 @@ class Run:
                 checkpoint.unlink(missing_ok=True)
 
     def furthest_checkpoint(self) -> tuple[Progress, dict[str, Tensor]] | None:
-        while checkpoints := list(self.folder.glob("attempts/*/step-*")):
+        while checkpoints := self._checkpoints():
             with suppress(FileNotFoundError):  # a driver that is still at work has just replaced it
                 tensors = load_tensors(max(checkpoints, key=lambda path: path.name).read_bytes())
                 return Progress.model_validate_json(tensors.pop("progress").numpy().tobytes()), tensors
         return None
+
+    def _checkpoints(self) -> list[UPath]:
+        return [path for path in files_under(self.folder / "attempts") if path.name.startswith("step-")]
 
     def finish(self, progress: Progress, best: dict[str, Tensor]) -> None:
         publish(self.own_folder / "best.safetensors", dump_tensors(best))
         result = Result(**dict(progress), attempt=self.attempt)
         with suppress(FileExistsError):
             publish(self.folder / "result.json", result.model_dump_json(indent=2).encode(), replace=False)
-        for checkpoint in list(self.folder.glob("attempts/*/step-*")):
+        for checkpoint in self._checkpoints():
             checkpoint.unlink(missing_ok=True)
 
     def result(self) -> Result | None:

@@ -16,4 +16,4 @@ data:
     mode: face             # mouth, if the videos show the mouth alone
 
 train:
-  epochs: 60               # the default network is small enough for a laptop's CPU
+  epochs: 80               # the default network is small enough for a laptop's CPU

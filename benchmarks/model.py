@@ -1,0 +1,157 @@
+"""Training and inference speed of the released DC-TCN architecture: lipray against its authors' code.
+
+    python benchmarks/model.py --peer CLONE --dataset STORAGE/datasets/grid-words-cpu [--device cuda]
+
+CLONE is mpc001/Lipreading_using_Temporal_Convolutional_Networks. The dataset holds 29-frame word clips.
+Needs no Ray. Our training figure includes streaming shards, augmentation and mixup; the peer's batch is
+already on the device. Our inference starts from uint8 crops; the peer's from a normalised tensor.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from lipray.config.loading import load_recipe
+from lipray.models.hardware import find_device
+from lipray.models.scoring import Scorer
+from lipray.shards.dataset import Dataset
+from lipray.training.feed import read_example, read_with_arrow
+from lipray.training.job import Job
+from lipray.training.loop import Trainer
+from lipray.training.runs import Run
+from lipray.training.team import Team
+
+RECIPE = Path(__file__).parents[1] / "jobs" / "lrw-released.yaml"
+
+
+def seconds(call, device, repeats):
+    """The median of several calls, after as many again to warm up."""
+    times = []
+    for _ in range(2 * repeats):
+        start = time.perf_counter()
+        call()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[repeats:])
+
+
+def peer_network(clone, classes, device):
+    sys.path.insert(0, str(clone))
+    from lipreading.model import Lipreading
+
+    settings = json.loads((clone / "configs" / "lrw_resnet18_dctcn.json").read_text())
+    options = {key.removeprefix("densetcn_"): value for key, value in settings.items()}
+    options["squeeze_excitation"] = options["se"]
+    return Lipreading(num_classes=classes, relu_type="swish", densetcn_options=options).to(device)
+
+
+@torch.backends.cudnn.flags(enabled=True, benchmark=True)  # as the peer's main.py sets it
+def peer_training(peer, batch, device, repeats):
+    optimiser = torch.optim.AdamW(peer.train().parameters(), lr=3e-4)
+    clips, targets = torch.randn(batch, 1, 29, 88, 88, device=device), torch.arange(batch, device=device) % 2
+
+    def step():
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(peer(clips, lengths=[29] * batch), targets).backward()
+        optimiser.step()
+
+    return batch / seconds(step, device, repeats)
+
+
+@torch.backends.cudnn.flags(enabled=True, benchmark=True)
+@torch.no_grad()
+def peer_inference(peer, lengths, device, repeats):
+    clips = torch.randn(len(lengths), 1, max(lengths), 88, 88)
+    return seconds(lambda: peer.eval()(clips.to(device), lengths=lengths).cpu(), device, repeats)
+
+
+def our_trainer(dataset, storage, device, batch, *changes):
+    """With so many epochs that the rate stays at its peak, as it does at the start of a real run."""
+    settings = [f"train.batch_size={batch}", "train.epochs=340", "train.memory_gb=0", *changes]
+    recipe = load_recipe(RECIPE, [*settings, "train.checkpoint_minutes=1000"])
+    job = Job.plan("word", recipe.model, recipe.train, dataset)
+    return Trainer(
+        job, Run.open(storage, "benchmark", job), Team(device), read_with_arrow, lambda status: None
+    )
+
+
+def our_epochs(trainer, count):
+    """Each epoch's meter: its loss, clips/s and share of waiting."""
+    meters = []
+    for epoch in range(count):
+        trainer.train_epoch(epoch)
+        meters.append(trainer.meter)
+    return meters
+
+
+def compare_inference(peer, trainer, device, repeats):
+    job = trainer.job
+    rows = islice(read_with_arrow(job.dataset.shards("train")), 64)
+    crops = [read_example(row, job.model.input).pixels for row in rows]
+    on_gpu, network = device.type == "cuda", trainer.learner.average
+    scorers = {"": Scorer(network, device)} | (
+        {", compiled": Scorer(network, device, compiled=True)} if on_gpu else {}
+    )
+    many = 64 if on_gpu else 16
+    varied = np.random.default_rng(0).integers(12, 30, many).tolist()
+    for name, lengths in [("1", [29]), (many, [29] * many), (f"{many} of 12 to 29 frames", varied)]:
+        batch = [crop[:length] for crop, length in zip(crops, lengths, strict=False)]
+        theirs = peer_inference(peer, lengths, device, repeats)
+        for how, score in scorers.items():
+            ours = seconds(partial(score, batch), device, repeats)
+            print(
+                f"inference, batch {name}{how}: {ours * 1e3:.1f} against {theirs * 1e3:.1f} ms, {theirs / ours:.2f}×"
+            )
+
+
+def compare_training(peer, trainer, device, repeats):
+    """On a GPU, the last two of eight epochs; on a CPU, which is far slower, a few steps."""
+    batch = trainer.job.batch_size
+    if device.type == "cuda":
+        meters = our_epochs(trainer, 8)
+        ours = statistics.harmonic_mean([meter.clips_per_second for meter in meters[-2:]])
+        print(f"loss by epoch: {[round(meter.loss, 3) for meter in meters]}")
+        print(f"clips/s by epoch: {[round(meter.clips_per_second) for meter in meters]}")
+        print(f"waiting for clips: {meters[-1].waiting_share:.0%}")
+    else:
+        ours = batch / seconds(trainer.train_step, device, repeats)
+    theirs = peer_training(peer, batch, device, repeats)
+    print(f"training, batch {batch}: {ours:.1f} clips/s against {theirs:.1f}, {ours / theirs:.2f}×")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--peer", type=Path, required=True)
+    parser.add_argument("--dataset", type=Dataset.open, required=True)
+    parser.add_argument("--device", type=find_device, default="auto")
+    parser.add_argument("--batch", type=int, nargs="+", default=[32], help="of training")
+    options = parser.parse_args()
+    device, repeats = options.device, 10 if options.device.type == "cuda" else 3
+    print(
+        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    )
+    with TemporaryDirectory() as storage:
+        for batch in options.batch:
+            trainer = our_trainer(options.dataset, storage, device, batch, "train.compile=true")
+            peer = peer_network(options.peer, len(trainer.job.labels), device)
+            compare_training(peer, trainer, device, repeats)
+        compare_inference(peer, trainer, device, repeats)
+        if device.type == "cuda":
+            plain = our_trainer(options.dataset, storage, device, options.batch[0], "train.precision=fp32")
+            plain.learner.gradients.recordings = None
+            losses = [round(meter.loss, 3) for meter in our_epochs(plain, 8)]
+            print(f"loss by epoch at batch {options.batch[0]} in fp32, with no compiling or graphs: {losses}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""A network as ONNX, with its preprocessing inside."""
+
+import json
+import logging
+import warnings
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from lipray.errors import LiprayError
+from lipray.models.inputs import Layout, centre_window, normalise
+from lipray.models.network import Network
+
+
+class FromCrops(nn.Module):
+    """What `Scorer` does, in tensor operations alone."""
+
+    shrink: Tensor
+
+    def __init__(self, network: Network, side: int) -> None:
+        super().__init__()
+        self.network = network
+        # Resizing is linear, so resizing the identity gives the matrix that does it.
+        size = (side, network.config.input.resize)
+        shrink = cv2.resize(np.eye(side, dtype=np.float32), size, interpolation=cv2.INTER_AREA)
+        self.register_buffer("shrink", torch.from_numpy(shrink))
+
+    def forward(self, crops: Tensor, lengths: Tensor, boundaries: Tensor | None = None) -> Tensor:
+        """uint8 (batch, frames, side, side), int64 (batch,) and bool (batch, frames) → log-probabilities."""
+        batch, frames = crops.shape[:2]
+        view, every = self.network.config.input, torch.arange(batch * frames)
+        mask = (torch.arange(frames) < lengths[:, None])[..., None]
+        ties = 0.01 if crops.shape[2] == 2 * view.resize else 0  # OpenCV rounds them up only when it halves
+        pixels = (self.shrink @ crops.float() @ self.shrink.T + ties).round()
+        layout = Layout(mask, every, every.view(batch, frames))
+        logits: Tensor = self.network(normalise(centre_window(pixels, view), mask, view), layout, boundaries)
+        return logits.log_softmax(-1)
+
+
+def to_onnx(network: Network, side: int, labels: Sequence[str]) -> bytes:
+    """The labels go in its metadata, as a JSON list."""
+    inputs = {"crops": torch.zeros(2, 9, side, side, dtype=torch.uint8), "lengths": torch.tensor([9, 7])}
+    shapes = [{0: "batch", 1: "frames"}, {0: Dim.DYNAMIC}]
+    if network.config.boundaries:
+        inputs["boundaries"] = torch.zeros(2, 9, dtype=torch.bool)
+        shapes.append({0: Dim.DYNAMIC, 1: Dim.DYNAMIC})
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of torchvision, which is not used
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                FromCrops(network, side).eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=["log_probs"],
+                dynamic_shapes=shapes,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise LiprayError(
+            f"PyTorch cannot export the back-end {network.config.backend.kind} with variable lengths; "
+            "train with a convolutional one, or serve this model with lipray serve"
+        ) from error
+    assert program
+    program.model.metadata_props["labels"] = json.dumps(list(labels))
+    return bytes(program.model_proto.SerializeToString())

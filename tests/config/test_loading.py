@@ -1,0 +1,86 @@
+import pytest
+
+from lipray.config.loading import load_cluster, load_recipe
+from lipray.errors import LiprayError
+
+MINIMAL = "name: ward\ndata:\n  source: clips/manifest.csv\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text=MINIMAL, *overrides, encoding="utf-8"):
+        (tmp_path / "recipe.yaml").write_bytes(text.encode(encoding))
+        return load_recipe(tmp_path / "recipe.yaml", overrides)
+
+    return load
+
+
+def test_paths_in_the_file_start_from_the_file(load, tmp_path):
+    recipe = load()
+    assert recipe.data.source == str(tmp_path / "clips/manifest.csv")
+    assert recipe.storage == str(tmp_path / "runs")
+
+
+def test_paths_in_set_start_from_the_working_directory(load, tmp_path_factory, monkeypatch):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    monkeypatch.chdir(elsewhere)
+    assert load(MINIMAL, "data.source=take #2: b.csv").data.source == str(elsewhere / "take #2: b.csv")
+    assert load(MINIMAL, "storage=s3://bucket/lips").storage == "s3://bucket/lips"
+
+
+def test_set_takes_numbers_switches_lists_and_null(load):
+    changes = ["train.learning_rate=1e-4", "model.backend.se=false", "model.backend.kernels=[3, 7]"]
+    recipe = load(MINIMAL, *changes, "train.clip_norm=null")
+    assert (recipe.train.learning_rate, recipe.train.clip_norm) == (1e-4, None)
+    assert (recipe.model.backend.se, recipe.model.backend.kernels) == (False, (3, 7))
+
+
+def test_phrases_that_yaml_would_convert_stay_text(load):
+    assert load(MINIMAL + "decode:\n  phrases: [yes, no, 007, 1:30]\n").decode.phrases == [
+        "yes",
+        "no",
+        "007",
+        "1:30",
+    ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_reads_the_same(load, encoding):
+    assert load(MINIMAL.replace("\n", "\r\n"), encoding=encoding) == load()
+
+
+def test_a_section_that_is_all_comments_means_its_defaults(load):
+    assert load(MINIMAL + "train:\n  # epochs: 5\nmodel:\n  backend:\n    # se: false\n") == load()
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        (MINIMAL, ["train.epoch=5"], "train.epoch is not a setting; did you mean train.epochs?"),
+        (MINIMAL + "epochs: 5\n", [], "did you mean train.epochs?"),
+        (MINIMAL.replace("source", "sorce"), [], "did you mean data.source?"),
+        ("name: ward\n", [], "data is not set"),
+        (MINIMAL, ["train.epochs=0"], "train.epochs is '0': input should be greater than 0"),
+        (MINIMAL, ["train.epochs"], "needs the form key=value"),
+        (MINIMAL, ["model.backend.kernels=[4]"], "must be odd"),
+        (MINIMAL, ["model.backend.kind=lstm"], "choose from partially_dense"),
+        (MINIMAL, ["model.input.window=500"], "does not fit"),
+        (MINIMAL, ["model.boundaries=true"], "needs task: word"),
+        (MINIMAL, ["name=../up"], "name is '../up'"),
+        (MINIMAL, ["storage=gs://bucket"], "give a directory or s3://"),
+        (MINIMAL + "name: again\n", [], "line 4: name is set twice"),
+        (MINIMAL + "train:\n\tepochs: 5\n", [], "line 5"),
+        ("", [], "holds no settings"),
+    ],
+)
+def test_a_mistake_is_named_in_one_line(load, text, overrides, message):
+    with pytest.raises(LiprayError) as error:
+        load(text, *overrides)
+    assert message in str(error.value)
+    assert "\n" not in str(error.value)
+
+
+def test_a_cluster_config_is_as_strict_as_a_recipe(tmp_path):
+    (tmp_path / "cluster.yaml").write_text("train: {worker: 2}")
+    with pytest.raises(LiprayError, match=r"did you mean train\.workers"):
+        load_cluster(tmp_path / "cluster.yaml")
