@@ -1,7 +1,6 @@
 """Video → text: the one path that predict, evaluate and serve share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Lock
 from typing import Self
@@ -17,16 +16,15 @@ from lipray.errors import LiprayError
 from lipray.models.hardware import find_device
 from lipray.models.inputs import Span
 from lipray.models.scoring import Scorer
+from lipray.segmenting import MAX_FRAMES, read_segments
 from lipray.storage import Location
 from lipray.text import normalise
-from lipray.vision import Cropper, FaceModels, Quality, Source
+from lipray.transcript import Result, Segment
+from lipray.units import FPS
+from lipray.vision import Crop, Cropper, FaceModels, Source
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Result(Reading):
-    face: Quality
-    model: str
-    """The name and version of the model that answered."""
+Score = Callable[[np.ndarray, Span | None], np.ndarray]
+"""From one crop, and the word's boundary in it, to its log-probabilities."""
 
 
 class Recognizer:
@@ -47,7 +45,9 @@ class Recognizer:
             about.labels, bundle.part(DECODER), partial(normalise, config=about.text)
         )
         face_models = FaceModels.from_files(files) if (files := bundle.part(FACE_MODELS)) else None
-        self.cropper = Cropper(about.crop, face_models, limits or Limits())
+        self.build_cropper = partial(Cropper, about.crop, face_models, limits or Limits())
+        """Can be pickled, to crop in another process what `read` then reads."""
+        self.cropper = self.build_cropper()
         self._cropping = Lock()
 
     @classmethod
@@ -60,7 +60,7 @@ class Recognizer:
         limits: Limits | None = None,
         trust_code: bool = False,
     ) -> Self:
-        """`model` is a bundle, or `<storage>/models/<name>`. `trust_code` lets it import a custom back-end."""
+        """`model` is a bundle, or `<storage>/models/<name>`. `trust_code` allows a custom back-end."""
         folder = resolve(model)
         return cls(Bundle.read(folder), folder.name, device, precision, limits=limits, trust_code=trust_code)
 
@@ -82,11 +82,31 @@ class Recognizer:
     ) -> Result:
         """Read a video: a path, an s3:// URI or a binary file. Raises VideoError if it shows no mouth."""
         with self._cropping:
-            crop = self.cropper.crop(video, face=face, cropped=cropped)
-        (scores,) = self.log_probs([crop.pixels], [boundary])
-        reading = self.decoder.read(scores, beam_width=beam_width, n_best=n_best, guidance=guidance)
-        read = {field.name: getattr(reading, field.name) for field in fields(reading)}
-        return Result(**read, face=crop.quality, model=f"{self.about.name}/{self.version}")
+            crop = self.cropper.crop(video, face=face, cropped=cropped, split=True)
+        return self.read(crop, boundary=boundary, beam_width=beam_width, n_best=n_best, guidance=guidance)
+
+    def read(
+        self,
+        crop: Crop,
+        *,
+        boundary: Span | None = None,
+        beam_width: int | None = None,
+        n_best: int | None = None,
+        guidance: Guidance | None = None,
+        score: Score | None = None,
+    ) -> Result:
+        """All of `predict` that follows cropping. With `score`, a server can batch the network's passes."""
+        score = score or (lambda pixels, boundary: self.log_probs([pixels], [boundary])[0])
+
+        def read(frames: range) -> Reading:
+            scores = score(crop.pixels[frames.start : frames.stop], boundary)
+            return self.decoder.read(scores, beam_width=beam_width, n_best=n_best, guidance=guidance)
+
+        if self.about.model.boundaries:
+            segments = [Segment.of(read(frames := _one_word(crop)), frames)]
+        else:
+            segments = [each for part in crop.stretches for each in read_segments(crop.pixels, part, read)]
+        return Result.of(segments, crop.quality, f"{self.about.name}/{self.version}")
 
     def log_probs(
         self, crops: Sequence[np.ndarray], boundaries: Sequence[Span | None] | None = None
@@ -103,3 +123,14 @@ class Recognizer:
                     "lipray.mouth_crop makes one"
                 )
         return self.scorer(crops, boundaries)
+
+
+def _one_word(crop: Crop) -> range:
+    """A boundary marks a single word, so there is nothing to segment."""
+    frames = range(len(crop.pixels))
+    if crop.stretches != (frames,) or len(frames) > MAX_FRAMES:
+        raise LiprayError(
+            f"this model reads one word, from at most {MAX_FRAMES / FPS:g} s with the face in view "
+            "throughout; cut the video down to the word"
+        )
+    return frames

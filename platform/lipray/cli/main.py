@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lipray.cli import crop, demo, evaluate, extract, fetch, init, models, predict, run, serve
+from lipray.cli import crop, demo, evaluate, export, extract, fetch, init, models, predict, run, serve, transcribe
 from lipray.errors import LiprayError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for verb in (
     run.train,
     evaluate.evaluate,
     predict.predict,
+    transcribe.transcribe,
     serve.serve,
     crop.crop,
     extract.clean,
@@ -32,6 +33,7 @@ for verb in (
 fetch_app = typer.Typer(help="Download a corpus.", no_args_is_help=True)
 fetch_app.command()(fetch.grid)
 app.add_typer(fetch_app, name="fetch")
+models.app.command()(export.export)
 app.add_typer(models.app, name="models")
 
 

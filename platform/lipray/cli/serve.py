@@ -1,27 +1,39 @@
 """The verb that answers over HTTP."""
 
 import threading
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lipray.cli.options import ClusterOption, ModelArgument, TrustOption
+from lipray.errors import LiprayError
 
 
 def serve(
     model: ModelArgument,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs LIPRAY_API_KEY.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key, if in a file of its own.")] = None,
     cluster: ClusterOption = None,
     trust_code: TrustOption = False,
 ) -> None:
-    """Serve a model over HTTP until Ctrl-C."""
+    """Serve a model over HTTP, with a web page, until Ctrl-C. A name follows its promoted version."""
     from lipray.config.cluster import Cluster
     from lipray.config.loading import load_cluster
-    from lipray.serving.server import serving
-    from lipray.stages.runtime import ray_session
 
     resources = load_cluster(cluster) if cluster else Cluster()
-    with ray_session(), serving(model, resources, host=host, port=port, trust_code=trust_code) as url:
+    if tls_key and not tls_cert:
+        raise LiprayError("--tls-key needs its certificate; add --tls-cert")
+    tls = (tls_cert, tls_key or tls_cert) if tls_cert else None
+
+    from lipray.progress import console
+    from lipray.serving.server import serving
+
+    with serving(model, resources, host=host, port=port, tls=tls, trust_code=trust_code) as url:
         print(f"Serving {model} at {url}", flush=True)
+        console.print(f"Open that in a browser, or run: curl -F file=@VIDEO {url}/v1/predict")
         threading.Event().wait()

@@ -1,82 +1,126 @@
-"""Serving for as long as a block of code runs."""
+"""Serving for as long as a block of code runs.
 
-import io
+The API listens in this process, and not behind Serve's proxy, which buffers bodies without limit and hands
+them on through the object store. That also saves two processes and a hop.
+"""
+
+import asyncio
 import socket
-import threading
+import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
-from ipaddress import ip_address
-from typing import Annotated, Any
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from uuid import uuid4
 
 import uvicorn
-from fastapi import FastAPI, Form, Request, UploadFile
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from ray import serve
-from starlette.formparsers import MultiPartParser
 
-from lipray.bundles.bundle import read_manifest
-from lipray.bundles.registry import resolve
 from lipray.config.cluster import Cluster
 from lipray.errors import LiprayError
-from lipray.recognizer import Recognizer
+from lipray.serving.api import create_api
+from lipray.serving.application import Service, workers
+from lipray.serving.dispatch import Dispatcher
+from lipray.serving.guard import api_key, is_loopback
+from lipray.stages.runtime import ray_session
+from lipray.storage import Location, locate
 
-
-class Reader:
-    def __init__(self, model: str, trust_code: bool) -> None:
-        self.recognizer = Recognizer.load(model, trust_code=trust_code)
-
-    def read(self, video: bytes, boundary: Any) -> Any:
-        try:
-            return asdict(self.recognizer.predict(io.BytesIO(video), boundary=boundary))
-        except LiprayError as error:
-            return str(error)
+DRAIN_SECONDS = 5  # that requests under way are given when the server stops
 
 
 @contextmanager
 def serving(
-    model: str,
+    model: Location,
     cluster: Cluster = Cluster(),  # noqa: B008 (frozen)
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
+    tls: tuple[Path, Path] | None = None,
     trust_code: bool = False,
 ) -> Iterator[str]:
-    if not ip_address(socket.gethostbyname(host)).is_loopback:
-        raise LiprayError(f"{host} is not a loopback address")
-    about = read_manifest(folder := resolve(model))
-    MultiPartParser.spool_max_size = 0
-    app = FastAPI(docs_url=None, redoc_url=None)
+    """Yields the URL once the model is warm. Port 0 picks a free one; `tls` is a certificate and its key."""
+    key = api_key(None if is_loopback(host) else f"the address {host!r}")
+    if tls:
+        _check_certificate(*tls)
+    service = Service(model=str(locate(model)), serve=cluster.serve, trust_code=trust_code)
+    version = service.first_version()
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        stack.enter_context(ray_session())
+        dispatcher = stack.enter_context(_deployed(service, version))
+        certificate, private_key = tls or (None, None)
+        config = uvicorn.Config(
+            create_api(dispatcher, service.serve, key),
+            ssl_certfile=certificate,
+            ssl_keyfile=private_key,
+            log_level="error",
+            access_log=False,
+            ws="none",
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        stack.enter_context(_answering(uvicorn.Server(config), listener, dispatcher))
+        name = f"[{host}]" if ":" in host else host
+        yield f"{'https' if tls else 'http'}://{name}:{listener.getsockname()[1]}"
 
-    def problem(request: Request, error: object) -> JSONResponse:
-        body = {"title": "Unprocessable Content", "status": 422, "detail": str(error)}
-        return JSONResponse(body, 422, media_type="application/problem+json")
 
-    app.add_exception_handler(RequestValidationError, problem)
-    app.get("/healthz")(lambda: {"status": "ok"})
-    app.get("/v1/model")(lambda: {"name": about.name, "version": folder.name, "task": about.task})
+def _check_certificate(certificate: Path, key: Path) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise LiprayError(
+            f"cannot serve TLS with {certificate} and {key} ({error}); "
+            "give a certificate and its unencrypted key, both as PEM"
+        ) from None
 
-    @app.post("/v1/predict")
-    async def predict(
-        request: Request, file: UploadFile, boundary: Annotated[str | None, Form()] = None
-    ) -> Any:
-        span = tuple(map(float, boundary.split(","))) if boundary else None
-        answer = await reader.read.remote(await file.read(), span)
-        return problem(request, answer) if isinstance(answer, str) else answer
 
-    with socket.create_server((host, port)) as listener:
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise LiprayError(
+            f"cannot listen on {host}:{port} ({cause}); give another --host or --port"
+        ) from None
+
+
+@contextmanager
+def _deployed(service: Service, version: str) -> Iterator[Dispatcher]:
+    """On a shared cluster, whatever else Serve is running is left alone."""
+    name = f"lipray-{uuid4().hex[:8]}"
+    cropping, _ = workers(service, version)
+    if ours := serve.context._get_global_client(raise_if_no_controller_running=False) is None:
         serve.start(proxy_location="Disabled")
-        try:
-            deployment = serve.deployment(Reader).bind(str(folder), trust_code)  # type: ignore[attr-defined]
-            reader = serve.run(deployment, name="lipray", route_prefix=None)
-            server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-            thread.start()
-            try:
-                yield f"http://{host}:{listener.getsockname()[1]}"
-            finally:
-                server.should_exit = True
-                thread.join()
-        finally:
+    try:
+        handle = serve.run(cropping, name=name, route_prefix=None)
+        network = serve.get_deployment_handle("Network", name)
+        yield Dispatcher(service.model, version, handle, network, service.serve)
+    finally:
+        if ours and serve.status().applications.keys() <= {name}:
             serve.shutdown()
+        else:
+            serve.delete(name)
+
+
+@contextmanager
+def _answering(server: uvicorn.Server, listener: socket.socket, dispatcher: Dispatcher) -> Iterator[None]:
+    async def answer() -> None:
+        starting = asyncio.create_task(dispatcher.start())
+        while not (await asyncio.wait([starting], timeout=0.1))[0]:
+            if server.should_exit:  # Ctrl-C
+                return
+        await starting
+        await server.serve([listener])
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
+            runner.run(answer())
+
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(run)
+        try:
+            while not server.started:
+                if wait([running], timeout=0.02).done:
+                    raise running.exception() or RuntimeError("the HTTP server did not start")
+            yield
+        finally:
+            server.should_exit = True

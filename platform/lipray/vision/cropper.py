@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import IO
 
 import cv2
@@ -18,6 +19,7 @@ from lipray.vision import ready
 from lipray.vision.face_models import FaceModels
 from lipray.vision.geometry import FACE_WIDTH
 from lipray.vision.networks import FaceFinder
+from lipray.vision.picture import Picture
 from lipray.vision.reel import Reel
 from lipray.vision.scene import Scene
 from lipray.vision.source import Source, Span, reading
@@ -45,6 +47,14 @@ class Crop:
     pixels: np.ndarray
     """uint8 (frames, size, size), at 25 fps."""
     quality: Quality
+    gaps: tuple[range, ...] = ()
+    """Where a crop that may be split has no face, and is black. An empty one is a change of face."""
+
+    @property
+    def stretches(self) -> tuple[range, ...]:
+        """The runs of frames that each follow one face."""
+        edges = [range(0), *self.gaps, range(len(self.pixels), len(self.pixels))]
+        return tuple(range(one.stop, next.start) for one, next in pairwise(edges) if one.stop < next.start)
 
 
 class Cropper:
@@ -60,6 +70,7 @@ class Cropper:
         self.config = config
         self.limits = limits
         self._models = models
+        self._max_gap = round(config.max_gap_seconds * FPS)
         cv2.setNumThreads(1)
 
     @cached_property
@@ -75,9 +86,11 @@ class Cropper:
         cropped: bool = False,
         max_seconds: float | None = None,
         face: FaceChoice | None = None,
+        split: bool = False,
     ) -> Crop:
         """The mouth from `start` to `end` seconds. `cropped` and `face` override the config for this video.
 
+        With `split`, a face that is gone for long ends a stretch, where otherwise the video is refused.
         A fault of the video raises VideoError; a fault of its storage raises what the storage raised.
         """
         face = self.config.face if face is None else face
@@ -87,7 +100,7 @@ class Cropper:
         try:
             span = Span.between(start, end, max_seconds or self.limits.max_video_seconds)
             try:
-                return self._crop_file(file, span, cropped or self.config.mode == "mouth", face)
+                return self._crop_file(file, span, cropped or self.config.mode == "mouth", face, split)
             except IsADirectoryError:
                 assert isinstance(file, UPath)
                 side = self.limits.max_frame_side
@@ -96,14 +109,16 @@ class Cropper:
             name = source if isinstance(file, UPath) else "The video"
             raise VideoError(error.reason, f"{name}: {error.message}") from None
 
-    def _crop_file(self, file: UPath | IO[bytes], span: Span, cropped: bool, face: FaceChoice) -> Crop:
+    def _crop_file(
+        self, file: UPath | IO[bytes], span: Span, cropped: bool, face: FaceChoice, split: bool
+    ) -> Crop:
         with reading(file) as reader:
             if ready.is_array(reader):
                 return self._resized(ready.array_frames(reader, span, self.limits.max_frame_side))
             video = Video(reader, self.limits.max_frame_side)
             if cropped:
                 return self._resized(picture.whole() for picture in video.pictures(span))
-            return self._tracked(video, span, face)
+            return (self._split if split else self._tracked)(video, span, face)
 
     def _resized(self, frames: Iterable[np.ndarray | None]) -> Crop:
         """A missing frame repeats the one before it."""
@@ -116,23 +131,73 @@ class Cropper:
         return Crop(reel.pixels(), Quality(0, 0.0, present / len(reel), present / len(reel)))
 
     def _tracked(self, video: Video, span: Span, face: FaceChoice) -> Crop:
+        scene, reel, last = self._watch(video, span, wait=False)
+        return _cut(video, span, scene, scene.choose(face), reel, last, range(scene.frames))
+
+    def _split(self, video: Video, span: Span, face: FaceChoice) -> Crop:
+        """Scene after scene, each starting where the one before lost its faces."""
+        shots: dict[int, Crop] = {}
+        at, ended, refusal = 0, False, None
+        while not ended:
+            rest = replace(span, first=span.first + at)
+            scene, reel, last = self._watch(video, rest, wait=True)
+            span.check(rest.first + scene.frames)
+            ended = not (scene.deserted and scene.faces)
+            length = scene.frames if ended else max(scene.frames - self._max_gap - 1, 1)
+            try:
+                track = scene.favourite(face, before=length)
+            except VideoError as error:
+                refusal = refusal or error.with_traceback(None)
+            else:  # short gaps at the video's own ends are bridged, as they are without splitting
+                start = 0 if not at and track.first <= self._max_gap else track.first
+                stop = length if length - track.last - 1 <= self._max_gap * ended else track.last + 1
+                shots[at + start] = _cut(video, rest, scene, track, reel, last, range(start, stop))
+            at += length
+        if refusal and not shots:
+            raise refusal
+        return _joined(shots, at)
+
+    def _watch(self, video: Video, span: Span, wait: bool) -> tuple[Scene, Reel, Picture]:
+        """Until the video ends or the scene is deserted; with `wait`, not before a face has come."""
         reel = Reel(self.config.size)
-        scene = Scene(self._finder, reel, round(self.config.max_gap_seconds * FPS), span.first)
+        scene = Scene(self._finder, reel, self._max_gap, span.first)
         for picture in video.pictures(span):
             scene.add(picture)
-        track = scene.choose(face)
-        track.finish(picture)
-        _film_the_rest(video, span, scene, track, reel)
-        share = track.seen / scene.frames
-        detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
-        return Crop(
-            reel.pixels(), Quality(scene.faces, track.face_pixels, share, share * track.match * detail)
-        )
+            if scene.deserted and (scene.faces or not wait):
+                break
+        return scene, reel, picture
 
 
-def _film_the_rest(video: Video, span: Span, scene: Scene, track: Track, reel: Reel) -> None:
+def _cut(
+    video: Video, span: Span, scene: Scene, track: Track, reel: Reel, last: Picture, frames: range
+) -> Crop:
+    track.finish(last)
+    _film_the_rest(video, span, scene, track, reel, frames)
+    share = sum(map(track.sees, frames)) / len(frames)
+    detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
+    quality = Quality(scene.faces, track.face_pixels, share, share * track.match * detail)
+    return Crop(reel.pixels()[frames.start : frames.stop], quality)
+
+
+def _joined(shots: dict[int, Crop], frames: int) -> Crop:
+    """Each shot is keyed by its first frame."""
+    first, *_ = crops = list(shots.values())
+    if len(first.pixels) == frames:
+        return first
+    pixels = np.zeros((frames, *first.pixels.shape[1:]), np.uint8)
+    for start, crop in shots.items():
+        pixels[start : start + len(crop.pixels)] = crop.pixels
+    lengths = [len(crop.pixels) for crop in crops]
+    figures = [(each.quality.face_pixels, each.quality.tracked_share, each.quality.score) for each in crops]
+    width, share, score = np.average(figures, axis=0, weights=lengths).tolist()
+    quality = Quality(max(crop.quality.faces for crop in crops), width, share * sum(lengths) / frames, score)
+    stops = [start + length for start, length in zip(shots, lengths, strict=True)]
+    return Crop(pixels, quality, tuple(map(range, [0, *stops], [*shots, frames])))
+
+
+def _film_the_rest(video: Video, span: Span, scene: Scene, track: Track, reel: Reel, frames: range) -> None:
     """Decode again what could not be cropped in passing; keeping those frames could take gigabytes."""
-    missing = [index for index in range(scene.frames) if not (track.filming and track.sees(index))]
+    missing = [index for index in frames if not (track.filming and track.sees(index))]
     if not missing:
         return
     again = replace(span, first=span.first + missing[0], stop=span.first + missing[-1] + 1)

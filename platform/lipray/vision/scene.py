@@ -42,7 +42,7 @@ class Scene:
         lost = [track for track in self._live if track.last < index]
         self._search_if_due(index, picture, lost)
         self._reunite(index, picture, lost)
-        self._retire(index)
+        self._live = [track for track in self._live if index - track.last <= self._max_gap]
         visible = self._visible(index)
         self.faces = max(self.faces, len(visible))
         if len(self._live) > 1:
@@ -103,26 +103,34 @@ class Scene:
                 if newer.first == index:
                     self._tracks.remove(newer)
 
-    def _retire(self, index: int) -> None:
-        self._live = [track for track in self._live if index - track.last <= self._max_gap]
-        if index >= self._max_gap and all(self._long_gap(track) for track in self._live):
-            raise self._refusal(max(self._tracks, key=lambda track: track.seen, default=None))
+    @property
+    def deserted(self) -> bool:
+        """Whether no face is left that has been there all along."""
+        return self.frames > self._max_gap and all(self._long_gap(track) for track in self._live)
 
     def _long_gap(self, track: Track) -> range | None:
         ends = range(track.first), range(track.last + 1, self.frames)
         return next((gap for gap in ends if len(gap) > self._max_gap), None)
 
     def choose(self, choice: FaceChoice) -> Track:
-        if not self._tracks:
-            raise self._refusal(None)
-        if isinstance(choice, int):
-            track = self._nth_from_left(choice)
-        else:
-            pool = (self._speakers() if choice == "speaking" else []) or self._tracks
-            track = max(pool, key=lambda track: (not self._long_gap(track), track.face_pixels * track.seen))
+        """A face that is there throughout."""
+        if self.deserted:
+            raise self._refusal(max(self._tracks, key=lambda track: track.seen, default=None))
+        track = self.favourite(choice, self.frames)
         if self._long_gap(track):
             raise self._refusal(track)
         return track
+
+    def favourite(self, choice: FaceChoice, before: int) -> Track:
+        """Among the faces that came before a frame, however long they stayed."""
+        if not (tracks := [track for track in self._tracks if track.first < before]):
+            raise self._refusal(None)
+        if isinstance(choice, int):
+            return self._nth_from_left(choice)
+        speakers = [track for track in self._speakers() if track in tracks] if choice == "speaking" else []
+        return max(
+            speakers or tracks, key=lambda track: (not self._long_gap(track), track.face_pixels * track.seen)
+        )
 
     def _speakers(self) -> list[Track]:
         # Lips are not watched while a face is alone; whoever is filmed alone is taken to be speaking.

@@ -1,0 +1,34 @@
+"""The verb that reads many videos."""
+
+import json
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from lipray.cli.options import ClusterOption, JsonOption, ModelArgument, TrustOption
+from lipray.cli.predict import CroppedOption, FaceOption, face_choice
+
+
+def transcribe(
+    model: ModelArgument,
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder of videos, or a manifest.")],
+    out: Annotated[str, typer.Option(help="A .parquet or .jsonl file, or a folder for transcripts.parquet.")],
+    face: FaceOption = None,
+    cropped: CroppedOption = False,
+    cluster: ClusterOption = None,
+    trust_code: TrustOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Read many videos on Ray Data, into a row each. A rerun reads only what is new or changed."""
+    from lipray.config.cluster import Cluster
+    from lipray.config.loading import load_cluster
+
+    resources, choice = load_cluster(cluster) if cluster else Cluster(), face_choice(face)
+
+    from lipray.stages import transcribe as stage
+
+    done = stage.transcribe(
+        model, source, out, resources, face=choice, cropped=cropped, trust_code=trust_code
+    )
+    print(json.dumps(asdict(done)) if as_json else done.summary())

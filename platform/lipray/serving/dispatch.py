@@ -1,0 +1,132 @@
+"""Taking a request through the two deployments, on the version that is promoted."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from grpc import aio
+from ray._private import grpc_utils
+from ray.exceptions import RayActorError
+from ray.serve.handle import DeploymentHandle
+
+from lipray.bundles.registry import resolve
+from lipray.config.cluster import ServeResources
+from lipray.errors import LiprayError, Reason, VideoError
+from lipray.progress import console
+from lipray.serving.guard import SHORT_UPLOAD_BYTES, Slots
+from lipray.serving.messages import ModelCard
+from lipray.serving.problems import Refusal
+from lipray.transcript import Result
+from lipray.vision import Crop
+
+SHORT_SECONDS = 15
+POLL_SECONDS = 1
+RETRY_SECONDS = 30  # before a version that failed to load is tried again
+LOAD_SECONDS = 600
+ATTEMPTS = 4
+MAX_MESSAGE_BYTES = 2**31 - 1
+
+
+def _direct(handle: DeploymentHandle[Any]) -> DeploymentHandle[Any]:
+    """Calls go by gRPC, and not through Ray's object store, which would spill uploads to disk when full."""
+    # Serve has no setting for its channels, and runs a pickled copy of the code that opens them.
+    ours = {name: partial(_channel, getattr(aio, name)) for name in ("insecure_channel", "secure_channel")}
+    vars(grpc_utils)["aiogrpc"] = SimpleNamespace(**vars(aio) | ours)
+    return handle.options(_by_reference=False)
+
+
+def _channel(opener: Callable[..., object], *where: object, options: Any, **rest: object) -> object:
+    """Serve's would take 4 MB at most, and send uploads to whatever host $http_proxy names."""
+    ours = {"grpc.max_receive_message_length": MAX_MESSAGE_BYTES, "grpc.enable_http_proxy": 0}
+    return opener(*where, options=list((dict(options) | ours).items()), **rest)
+
+
+class Dispatcher:
+    """A request names its version to each replica, so it keeps one throughout, whatever is promoted."""
+
+    def __init__(
+        self,
+        model: str,
+        fallback: str,
+        cropping: DeploymentHandle[Any],
+        network: DeploymentHandle[Any],
+        settings: ServeResources,
+    ) -> None:
+        self._model, self._version, self._settings = model, fallback, settings
+        self._cropping, self._network = _direct(cropping), _direct(network)
+        self._long_videos = Slots(settings.max_long_requests, "long videos")
+
+    async def start(self) -> None:
+        """Call this first, in the event loop that will serve."""
+        try:
+            await self._adopt(await self._promoted())
+        except Exception:
+            await self._adopt(self._version)
+        self._following = asyncio.create_task(self._follow())
+
+    async def card(self) -> ModelCard:
+        return self._card
+
+    async def predict(
+        self, video: bytes, cropping: dict[str, Any], reading: dict[str, Any]
+    ) -> tuple[Crop, Result]:
+        version, limit = self._version, self._settings.max_upload_seconds
+
+        async def run(long: bool) -> tuple[Crop, Result]:
+            options = cropping | {"max_seconds": limit if long else min(limit, SHORT_SECONDS)}
+            crop = await _call(self._cropping.crop, version, video, options, long)
+            return crop, await _call(self._network.read, version, crop, reading)
+
+        if len(video) <= SHORT_UPLOAD_BYTES:
+            try:
+                return await run(long=False)
+            except VideoError as error:  # only trying shows that a small file is long, or slow to decode
+                if error.reason not in (Reason.TOO_LONG, Reason.DECODER_CRASH):
+                    raise
+        with self._long_videos.take():
+            return await run(long=True)
+
+    async def _promoted(self) -> str:
+        return str(await asyncio.to_thread(resolve, self._model))
+
+    async def _follow(self) -> None:
+        failed, retry_at = None, 0.0
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            version = self._model
+            try:
+                version = await self._promoted()
+                if version != self._version and (version != failed or time.monotonic() > retry_at):
+                    await self._adopt(version)
+                    console.print(f"Now serving {version}")
+                    failed = None
+            except Exception as error:
+                if version != failed:
+                    console.print(f"Still serving {self._version}, since {version} cannot be loaded: {error}")
+                failed, retry_at = version, time.monotonic() + RETRY_SECONDS
+
+    async def _adopt(self, version: str) -> None:
+        """Switch once every replica has it warm."""
+        async with asyncio.timeout(LOAD_SECONDS):
+            card = await _call(self._network.prepare, version)
+            for handle in (self._network, self._cropping):
+                # One that dies meanwhile is no reason to stay: its successor loads the version by itself.
+                await handle.broadcast("prepare", version).results_async(return_exceptions=True)
+        self._version, self._card = version, card
+
+
+async def _call(method: DeploymentHandle[Any], *arguments: object) -> Any:
+    """Reading changes nothing, so a call whose replica died is simply made again."""
+    for attempt in range(ATTEMPTS):
+        try:
+            answer = await method.remote(*arguments)
+        except (RayActorError, aio.AioRpcError):
+            await asyncio.sleep(attempt)
+            continue
+        if isinstance(answer, LiprayError):
+            raise answer
+        return answer
+    raise Refusal(503, "the replicas that took this request were lost; try again")
