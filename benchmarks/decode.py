@@ -2,10 +2,11 @@
 
     python -m venv peers && peers/bin/pip install "numpy<2" kenlm \\
         fast-ctc-decode ctc-beam-decoder pyctcdecode flashlight-text
-    python benchmarks/decode.py peers/bin/python manifest.csv confident.npz unsure.npz
+    python benchmarks/decode_grid.py MODEL grid/manifest.csv --save-scores scores/
+    python benchmarks/decode.py peers/bin/python grid/manifest.csv scores/confident.npz scores/unsure.npz
 
 The word list and language model are learned from the manifest's training text. Each .npz holds `labels`
-(blank first), `texts`, and one (frames, tokens) array of log probabilities for each text: val_0, val_1, ...
+(blank first), `texts`, and one (frames, tokens) array of log probabilities for each text: arr_0, arr_1, ...
 """
 
 import csv
@@ -83,7 +84,7 @@ def judged(ms, found, inputs, texts, labels, model):
 def run_lipray(labels, width, shared, inputs):
     guidance = shared and Guidance(
         words=shared["words"],
-        language_model=Path(shared["arpa"]).read_text(),
+        language_model=Path(shared["arpa"]),
         language_model_weight=shared["weight"],
         word_bonus=shared["bonus"],
     )
@@ -142,7 +143,7 @@ def main(peers_python: Path, manifest: Path, scores: list[Path]):
         for path in scores:
             data = np.load(path)
             labels, texts = data["labels"].tolist(), data["texts"].tolist()[:NUM_CLIPS]
-            clips = [data[f"val_{index}"].astype(np.float32) for index in range(len(texts))]
+            clips = [data[f"arr_{index}"].astype(np.float32) for index in range(len(texts))]
             cases = (clips, texts), joined(clips, texts, labels)
             guided = shared_guidance(manifest, set(texts), Path(folder))
             for shared, case, width in product((None, guided), cases, WIDTHS):

@@ -93,21 +93,43 @@ def test_padding_in_a_batch_is_never_read():
     assert [found[0].text for found in decoder.decode_batch(batch, torch.tensor([3, 6]))] == ["no", "yesno"]
     with pytest.raises(LiprayError, match=r"lengths\[1\] is 7"):
         decoder.decode_batch(batch, [3, 7])
+    with pytest.raises(LiprayError, match=r"lengths\[0\] is 1.0; give an integer"):
+        decoder.decode_batch(batch, torch.ones(2))
+    with pytest.raises(LiprayError, match=r"row 0 of the batch: .* NaN in frame 4"):
+        decoder.decode_batch(batch, np.array([6, 6]))
     with pytest.raises(LiprayError, match="1 lengths for a batch of 2"):
         decoder.decode_batch(batch, [3])
 
 
-def test_other_models_separators_and_word_pieces():
-    labels = ["<pad>", "<unk>", "|", "H", "I"]
-    decoder = BeamDecoder(labels, separator="|", guidance=Guidance(words=["hi"]), normalise=str.upper)
-    assert decoder.decode(planted("HI|HI|", labels=labels))[0].text == "HI HI"
+@pytest.mark.parametrize(("space", "told"), [("|", None), ("<space>", None), ("▁", None), ("#", "#")])
+def test_other_models_separators_keep_words_apart(space, told):
+    labels = ["<pad>", "<unk>", space, "H", "I"]
+    decoder = BeamDecoder(labels, separator=told, guidance=Guidance(words=["hi"]), normalise=str.upper)
+    assert decoder.decode(planted("HI", {space: 1}, "HI", {space: 1}, labels=labels))[0].text == "HI HI"
 
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([" ", "a", ""], "that label is ' '; give blank=2"),
+        (["a", "|", "[UNK]", "[PAD]"], "that label is 'a'; give blank=3"),
+        ({"a": 1, "<pad>": 0}, "labels is a mapping"),
+    ],
+)
+def test_labels_that_would_be_misread_are_refused(labels, message):
+    with pytest.raises(LiprayError, match=message):
+        BeamDecoder(labels)
+
+
+def test_word_pieces_decode_and_align():
     pieces = ["", "▁lip", "s", "▁move"]
     scores = planted(*({piece: 1} for piece in pieces), labels=pieces)
-    decoder = BeamDecoder(pieces, separator="▁")
+    decoder = BeamDecoder(pieces)
     assert [word.text for word in decoder.align(scores, decoder.decode(scores)[0])] == ["lips", "move"]
     with pytest.raises(LiprayError, match="word pieces"):
-        BeamDecoder(pieces, separator="▁", guidance=Guidance(words=["lips"]))
+        BeamDecoder(pieces, guidance=Guidance(words=["lips"]))
+    with pytest.raises(LiprayError, match="align a Hypothesis"):
+        decoder.align(scores, "lips move")
 
 
 @pytest.mark.parametrize("width", [1, 2, 7, 64])

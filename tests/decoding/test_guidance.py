@@ -48,6 +48,14 @@ def test_a_language_model_lets_unknown_words_through_and_keeps_them_apart():
     assert decode(planted("the fox ran"), language_model=model) == "the fox ran"
 
 
+@pytest.mark.parametrize(
+    "guidance", [{"boost": ["fox"]}, {"words": ["the", "fox", "mat"]}, {"phrases": ["the fox", "the mat"]}]
+)
+def test_a_language_model_without_unk_does_not_rule_out_words_that_the_user_names(guidance):
+    closed = "\\data\\\nngram 1=4\n\\1-grams:\n-99 <s>\n-0.5 </s>\n-0.3 the\n-0.7 mat\n\\end\\\n"
+    assert decode(planted("the fox"), language_model=closed, **guidance) == "the fox"
+
+
 @pytest.mark.parametrize("width", [1, 64])
 @pytest.mark.parametrize("seed", range(10))
 def test_noise_still_gives_a_whole_sentence_of_the_grammar(seed, width):
@@ -113,7 +121,8 @@ def test_a_broken_grammar_is_named(grammar, message):
         ({"language_model": "tea\nmilk"}, "not in ARPA format"),
         ({"language_model": ARPA[: ARPA.rindex("\n-")]}, r"promises \d+ 2-grams but holds"),
         ({"language_model": ARPA.replace("\t<s>", "\t<s> a b", 1)}, "line 7: .* is no 1-gram"),
-        ({"language_model": random_arpa(0, ["чай"], order=2)}, "can spell none of its words"),
+        ({"language_model": random_arpa(0, ["чай"], order=2)}, "can spell only 0 of its 1 words"),
+        ({"language_model": learn_ngrams([["чай"], ["да"]] * 99 + [["x"]], 1)}, "can spell only 1 of its 3"),
     ],
 )
 def test_other_broken_guidance_is_named(guidance, message):
@@ -129,19 +138,46 @@ def test_files_as_windows_saves_them_read_like_clean_ones(tmp_path):
     texts = {"words": "pass\nwater\n\n", "phrases": "pass water\n", "grammar": COMMANDS}
     paths = {name: saved(name, text) for name, text in texts.items()}
     config = DecodeConfig(**paths, language_model=saved("model.arpa.gz", ARPA, gzip.compress))
+    files = {name: tmp_path / name for name in texts}
     results = [
         BeamDecoder(LABELS, guidance=guidance, normalise=str.lower).decode(planted("pas_s water"))
-        for guidance in (Guidance.from_config(config), Guidance(**texts, language_model=ARPA))
+        for guidance in (
+            Guidance(**texts, language_model=ARPA),
+            Guidance.from_config(config),
+            Guidance(**files, language_model=tmp_path / "model.arpa.gz"),
+            Guidance(**{name: file.read_text("utf-8") for name, file in files.items()}, language_model=ARPA),
+        )
     ]
-    assert results[0] == results[1]
+    assert results == results[:1] * 4
     assert results[0][0].text == "pass water"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "The format is:\n\\1-grams:\np_1 wd_1 bo_wt_1\nend mark: \\end\\\n\n" + ARPA,
+        ARPA + "Made by our toolkit.\n",
+        ARPA.replace("s>", "S>").replace("<unk>", "<UNK>"),
+        re.sub(r"\S+\t<s>(?! )", "1.2e-08\t<s>", ARPA),
+    ],
+    ids=["preamble", "postscript", "capital-markers", "rounded-above-zero"],
+)
+def test_arpa_files_as_toolkits_write_them_score_like_clean_ones(written):
+    first, second = (
+        BeamDecoder(LABELS, guidance=Guidance(language_model=text)).decode(planted("pat bat"))
+        for text in (ARPA, written)
+    )
+    assert written != ARPA
+    assert first == second
 
 
 def test_an_unreadable_file_is_named(tmp_path):
     (tmp_path / "wide.txt").write_text("tea", encoding="utf-16")
-    with pytest.raises(LiprayError, match=r"decode\.words: .*wide\.txt is not UTF-8"):
+    with pytest.raises(LiprayError, match=r"words: .*wide\.txt is not UTF-8"):
         Guidance.from_config(DecodeConfig(words=str(tmp_path / "wide.txt")))
-    with pytest.raises(LiprayError, match=r"decode\.grammar: .*absent\.jsgf \(no such file\)"):
+    with pytest.raises(LiprayError, match="give the ARPA file, not a binary model"):
+        Guidance(language_model=tmp_path / "wide.txt")
+    with pytest.raises(LiprayError, match=r"grammar: .*absent\.jsgf \(no such file\)"):
         Guidance.from_config(DecodeConfig(grammar=str(tmp_path / "absent.jsgf")))
 
 

@@ -103,6 +103,15 @@ def test_a_calls_boost_adds_to_the_stored_guidance_and_other_guidance_replaces_i
     assert decoder.read(scores).text == "the pat"
 
 
+def test_a_calls_weights_adjust_the_stored_guidance_and_keep_its_constraints(tmp_path):
+    arpa = "ngram 1=4\n\\1-grams:\n-99 <s>\n-0.5 </s>\n-0.3 mat\n-2 pat\n"
+    (tmp_path / "model.arpa").write_text(arpa)
+    decoder = fit(clarity=12, count=0, words=["mat", "pat"], language_model=str(tmp_path / "model.arpa"))
+    scores = planted({"b": 0.7, "p": 0.2, "m": 0.1}, "at")
+    assert decoder.read(scores).text == decoder.read(scores, guidance=Guidance(word_bonus=1)).text == "mat"
+    assert decoder.read(scores, guidance=Guidance(language_model_weight=0)).text == "pat"
+
+
 def test_stored_files_give_the_same_readings(learned):
     loaded = SentenceDecoder.from_files(LABELS, learned.to_files(), str.lower)
     assert loaded.guidance.language_model

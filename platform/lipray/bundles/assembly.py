@@ -1,6 +1,7 @@
 """From a trained network to a bundle: the decoder is chosen and calibrated on validation."""
 
 import hashlib
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -19,8 +20,9 @@ from lipray.evaluation.metrics import error_rate
 from lipray.models.hardware import find_device
 from lipray.models.network import Network
 from lipray.models.scoring import Scorer
+from lipray.shards.dataset import Dataset
 from lipray.text import normalise
-from lipray.training.feed import read_example, read_with_arrow
+from lipray.training.feed import Row, read_example, read_with_arrow
 from lipray.training.job import Job
 from lipray.training.runs import Result, Run
 from lipray.vision import FaceModels
@@ -48,8 +50,7 @@ def assemble(recipe: Recipe, job: Job, run: Run, result: Result) -> Bundle:
     network = Network(job.model, job.task, len(job.labels))
     network.load_state_dict(weights)
     score = Scorer(network, find_device())
-    rows = islice(read_with_arrow(job.dataset.shards("val")), CALIBRATION_CLIPS)
-    examples = [read_example(row, job.model.input) for row in rows]
+    examples = [read_example(row, job.model.input) for row in validation_sample(job.dataset)]
     texts, boundaries = [example.text for example in examples], [example.boundary for example in examples]
     scores = score([example.pixels for example in examples], boundaries)
     spoiled = [spoil(example.pixels, number) for number, example in enumerate(examples)]
@@ -87,6 +88,12 @@ def assemble(recipe: Recipe, job: Job, run: Run, result: Result) -> Bundle:
     return Bundle.pack(manifest, weights, decoder.to_files(), face_models)
 
 
+def validation_sample(dataset: Dataset, most: int = CALIBRATION_CLIPS) -> Iterator[Row]:
+    """From all over the split: its first clips may be those of one speaker, or of a few classes."""
+    step = (dataset.count("val") - 1) // most + 1
+    return islice(read_with_arrow(dataset.shards("val")), 0, None, max(step, 1))
+
+
 def spoil(pixels: np.ndarray, number: int) -> np.ndarray:
     """The same mouth saying nothing: in turn frozen, played backwards, and shuffled."""
     rng = np.random.default_rng(number)
@@ -100,8 +107,8 @@ def wrap(network: Network, name: str, labels: list[str], face_models: FaceModels
     """A bundle of a word model that was trained elsewhere, so with no validation clips to calibrate on."""
     if len(labels) != network.head.out_features or len(set(labels)) != len(labels):
         raise LiprayError(
-            f"the checkpoint has {network.head.out_features} classes, and the labels have {len(labels)} lines, "
-            f"{len(set(labels))} of them different; give one label a line, in the order of the classes"
+            f"the checkpoint has {network.head.out_features} classes, and the labels have {len(labels)} "
+            f"lines, {len(set(labels))} of them different; give one label a line, in the order of the classes"
         )
     manifest = Manifest(
         name=name,

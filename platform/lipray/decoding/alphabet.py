@@ -1,6 +1,7 @@
 """Between a model's labels and words."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from lipray.errors import LiprayError
 Normalise = Callable[[str], str]
 
 MAX_WORD_CHARACTERS = 256
+
+# As CTC toolkits name them.
+BLANKS = ("", "<blank>", "<blk>", "<pad>", "[PAD]", "_")
+SEPARATORS = (" ", "▁", "<space>", "|")
 
 
 class Alphabet:
@@ -59,3 +64,24 @@ class Alphabet:
                     f"{where}: the model cannot spell {word[:40]!r}, as {cause}; respell or remove it"
                 )
         return words
+
+
+def foreign_alphabet(
+    labels: Sequence[str], blank: int, separator: str | None, normalise: Normalise
+) -> Alphabet:
+    """Of anyone's model. A wrong order, blank or separator would give wrong text, and no other sign."""
+    if isinstance(labels, Mapping):
+        raise LiprayError(
+            "labels is a mapping; list them in the order of the columns: sorted(vocab, key=vocab.get)"
+        )
+    if separator is None:
+        begun = (each for each in SEPARATORS if any(label.startswith(each) for label in labels))
+        separator = next(begun, " ")
+    alphabet = Alphabet(labels, blank, separator, normalise)
+    blanks = [token for token, label in enumerate(labels) if label in BLANKS]
+    if blanks and re.fullmatch(r"[^\W_]|[ '|]", labels[blank]):
+        raise LiprayError(
+            f"blank is {blank}, but that label is {labels[blank]!r}; "
+            f"give blank={blanks[0]} if {labels[blanks[0]]!r} is the blank"
+        )
+    return alphabet

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lipray.decoding.ngrams import MARKERS, UNKNOWN, NgramModel, Ngrams
+from lipray.decoding.ngrams import MARKERS, NgramModel, Ngrams
 from lipray.errors import LiprayError
 
 LN_10 = math.log(10)
 UNLISTED_LOG10 = -100.0  # what KenLM gives <unk> when a file leaves it out
+ROUNDING_LOG10 = 1e-5  # some toolkits write a certainty as a little above 0
 
 _COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
 _SECTION = re.compile(r"\\(\d+)-grams:")
@@ -20,7 +21,7 @@ _FIELD = re.compile(r"[^ \t\r\n]+")  # a word may hold other white space, such a
 
 
 def read_arpa(lines: Iterable[str]) -> NgramModel:
-    ids = {marker: index for index, marker in enumerate(MARKERS)} | {"<UNK>": UNKNOWN}
+    ids = {name: index for index, marker in enumerate(MARKERS) for name in (marker, marker.upper())}
     vocabulary = list(MARKERS)
     promised: dict[int, int] = {}
     words: dict[int, array[int]] = defaultdict(lambda: array("q"))
@@ -28,9 +29,11 @@ def read_arpa(lines: Iterable[str]) -> NgramModel:
     order = 0
     for number, line in enumerate(lines, 1):
         fields = _FIELD.findall(line)
-        if not fields or fields[0] == "\\end\\":
+        if not fields:
             continue
-        if section := _SECTION.match(fields[0]):
+        if order and fields[0] == "\\end\\":
+            break
+        if promised and (section := _SECTION.match(fields[0])):  # before the counts, any text may stand
             order = int(section[1])
         elif order:
             if order == 1 and len(fields) > 1 and fields[1] not in ids:
@@ -59,7 +62,7 @@ def read_arpa(lines: Iterable[str]) -> NgramModel:
 
 def _weights(fields: list[str], order: int) -> tuple[float, float]:
     log_prob, backoff = float(fields[0]), float(fields[-1]) if len(fields) == order + 2 else 0.0
-    if not (order < len(fields) <= order + 2 and log_prob <= 0 and backoff < math.inf):
+    if not (order < len(fields) <= order + 2 and log_prob <= ROUNDING_LOG10 and backoff < math.inf):
         raise ValueError
     return max(log_prob, UNLISTED_LOG10), max(backoff, UNLISTED_LOG10)
 

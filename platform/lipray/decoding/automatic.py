@@ -17,7 +17,11 @@ from lipray.decoding.kneser_ney import learn_ngrams
 ORDERS = (3, 2)
 WEIGHTS = (0.5, 1.0, 0.25, 1.5)
 BONUSES = (0.0, 1.5, 3.0)
-MAX_CLIPS = 500
+
+
+def searcher(alphabet: Alphabet, beam_width: int, guidance: Guidance) -> BeamDecoder:
+    """For one of our own models, where only a space separates words."""
+    return BeamDecoder(alphabet.labels, 0, beam_width, guidance, separator=" ", normalise=alphabet.normalise)
 
 
 def choose_guidance(
@@ -29,21 +33,19 @@ def choose_guidance(
 ) -> Guidance:
     """The configured guidance, with whatever it leaves open set to make the fewest errors on validation."""
     given = Guidance.from_config(config)
-    clips = np.unique(np.linspace(0, len(val_scores) - 1, min(len(val_scores), MAX_CLIPS), dtype=int))
 
     def word_errors(guidance: Guidance) -> int:
-        decoder = BeamDecoder(alphabet.labels, 0, config.beam_width, guidance, normalise=alphabet.normalise)
-        errors = 0
-        for clip in clips:
-            text = "".join(best.text for best in decoder.decode(val_scores[clip], n_best=1))
-            errors += Levenshtein.distance(alphabet.split(text), alphabet.split(val_texts[clip]))
+        search, errors = searcher(alphabet, config.beam_width, guidance), 0
+        for scores, said in zip(val_scores, val_texts, strict=True):
+            text = "".join(best.text for best in search.decode(scores))
+            errors += Levenshtein.distance(alphabet.split(text), alphabet.split(said))
         return errors
 
-    if not len(clips):
+    if not len(val_scores):
         return given
     if given.language_model:
         return min(_weighted(given, config), key=word_errors)
-    if given.constrains or not config.automatic:
+    if given.describes_language or not config.automatic:
         return given
     # The kind of guidance first and then its weights: trying all pairs would take four times as long.
     kinds = [next(_weighted(kind, config)) for kind in _learned(given, alphabet, train_texts)]

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from lipray.decoding.alignment import align_words
-from lipray.decoding.alphabet import Alphabet, Normalise
+from lipray.decoding.alphabet import Normalise, foreign_alphabet
 from lipray.decoding.exact import prefix_search
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.guide import compile_guidance
@@ -26,7 +27,8 @@ RUNNER_UP_MARGIN = 4.0  # more, when more than the best is wanted
 class BeamDecoder:
     """Prefix beam search. `labels` has one entry for each column of the scores, the blank's included.
 
-    `separator` is the label between words. `normalise` is applied to the words of the guidance.
+    `separator` is the label between words: by default a space, "|", "<space>" or "▁", whichever the labels
+    have. `normalise` is applied to the words of the guidance.
     `margin=math.inf` turns off all pruning but the beam's width. One decoder may serve many threads.
     """
 
@@ -37,13 +39,13 @@ class BeamDecoder:
         beam_width: int = 64,
         guidance: Guidance | None = None,
         *,
-        separator: str = " ",
+        separator: str | None = None,
         normalise: Normalise = str,
         margin: float | None = None,
     ) -> None:
         self.guidance = guidance or Guidance()
         self.beam_width = _positive("beam_width", beam_width)
-        self._alphabet, self._num_labels = Alphabet(labels, blank, separator, normalise), len(labels)
+        self._alphabet, self._num_labels = foreign_alphabet(labels, blank, separator, normalise), len(labels)
         self._guide = compile_guidance(self.guidance, self._alphabet)
         margin = _default_margin(self.guidance) if margin is None else margin
         if not margin > 0:
@@ -78,13 +80,17 @@ class BeamDecoder:
                 f"there are {len(lengths)} lengths for a batch of {len(log_probs)}; "
                 "give scores as (batch, frames, tokens), and one length for each"
             )
-        results = []
+        results, lengths = [], lengths.tolist() if hasattr(lengths, "tolist") else lengths
         for index, (scores, length) in enumerate(zip(log_probs, lengths, strict=True)):
-            if not 0 <= length <= len(scores) or length != int(length):
+            # Some toolkits give shares of the longest, where 1.0 means all frames and not one.
+            if not isinstance(length, Integral) or not 0 <= length <= len(scores):
                 raise LiprayError(
-                    f"lengths[{index}] is {length}; give a count of frames from 0 to {len(scores)}"
+                    f"lengths[{index}] is {length}; give an integer count of frames from 0 to {len(scores)}"
                 )
-            results.append(self.decode(scores[: int(length)], n_best=n_best))
+            try:
+                results.append(self.decode(scores[:length], n_best=n_best))
+            except LiprayError as error:
+                raise LiprayError(f"row {index} of the batch: {error}") from None
         return results
 
     def decode_exact(self, log_probs: Any, *, max_work: int = 2_000_000) -> list[Hypothesis]:
@@ -92,7 +98,7 @@ class BeamDecoder:
         frames, can grow exponentially on unsure scores: at `max_work` it gives up with a LiprayError."""
         probs = probabilities(log_probs, self._num_labels)
         top_boost = max([0.0, *(boost for _, boost in self.guidance.boost)])
-        reward = max(self.guidance.word_bonus + top_boost, 0)
+        reward = max((self.guidance.word_bonus or 0) + top_boost, 0)
         best = prefix_search(probs, self._guide, reward, max_work)
         return [] if best is None else [Hypothesis(self._alphabet.text(best[1]), *best)]
 
@@ -101,6 +107,8 @@ class BeamDecoder:
     ) -> tuple[Word, ...]:
         """The times of each word of a text, and the probability that the scores give it there."""
         if isinstance(text, str):
+            if self._alphabet.has_word_pieces:
+                raise LiprayError("a text has many spellings in word pieces; align a Hypothesis from decode")
             tokens = self._alphabet.tokens(self._alphabet.space.join(self._alphabet.words(text, "text")))
         else:
             tokens = np.array(text.tokens, np.int64)
@@ -111,7 +119,7 @@ class BeamDecoder:
 def _default_margin(guidance: Guidance) -> float:
     if guidance.phrases is not None or guidance.grammar is not None:
         return GRAMMAR_MARGIN
-    return PLAIN_MARGIN if guidance == Guidance() else GUIDED_MARGIN
+    return GUIDED_MARGIN if guidance.steers else PLAIN_MARGIN
 
 
 def _positive(name: str, count: int) -> int:

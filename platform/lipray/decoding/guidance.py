@@ -6,7 +6,10 @@ import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
+
+from upath import UPath
 
 from lipray.config.decode import DEFAULT_BOOST, MAX_WEIGHT, DecodeConfig
 from lipray.decoding.arpa import read_arpa
@@ -14,43 +17,47 @@ from lipray.decoding.ngrams import NgramModel
 from lipray.errors import LiprayError
 from lipray.storage import locate
 
-DEFAULT_LANGUAGE_MODEL_WEIGHT = 0.5
+File = Path | UPath
+
+CACHED_GUIDANCES = 8  # that a decoder keeps compiled, of those that calls bring
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Guidance:
-    """Holds content and never a path, so it is safe to make from a request. The fields mean what those of
-    the recipe's `decode` section do. A string for `words`, `phrases` or `boost` has an entry on each line."""
+    """The fields mean what those of the recipe's `decode` section do. A Path is read as a file. A string is
+    always content, and so is safe to take from a request; for a list, it has an entry on each line."""
 
     words: tuple[str, ...] | None
     phrases: tuple[str, ...] | None
     grammar: str | None
     language_model: NgramModel | None
-    language_model_weight: float
-    word_bonus: float
+    language_model_weight: float | None
+    word_bonus: float | None
     boost: tuple[tuple[str, float], ...]
 
     def __init__(
         self,
         *,
-        words: Iterable[str] | None = None,
-        phrases: Iterable[str] | None = None,
-        grammar: str | None = None,
-        language_model: NgramModel | str | None = None,
-        language_model_weight: float = DEFAULT_LANGUAGE_MODEL_WEIGHT,
-        word_bonus: float = 0.0,
+        words: Iterable[str] | File | None = None,
+        phrases: Iterable[str] | File | None = None,
+        grammar: str | File | None = None,
+        language_model: NgramModel | str | File | None = None,
+        language_model_weight: float | None = None,
+        word_bonus: float | None = None,
         boost: Mapping[str, float] | Iterable[str] | Iterable[tuple[str, float]] = (),
     ) -> None:
         if isinstance(language_model, str):
             language_model = read_arpa(io.StringIO(language_model))
+        elif isinstance(language_model, File):
+            language_model = read_arpa(_lines("language_model", language_model))
         if isinstance(boost, str):
             boost = boost.splitlines()
         entries = boost.items() if isinstance(boost, Mapping) else boost
         pairs = [(entry, DEFAULT_BOOST) if isinstance(entry, str) else entry for entry in entries]
         vars(self).update(
-            words=_entries(words),
-            phrases=_entries(phrases),
-            grammar=grammar,
+            words=_entries("words", words),
+            phrases=_entries("phrases", phrases),
+            grammar="".join(_lines("grammar", grammar)) if isinstance(grammar, File) else grammar,
             language_model=language_model,
             language_model_weight=_weight("language_model_weight", language_model_weight, lowest=0),
             word_bonus=_weight("word_bonus", word_bonus),
@@ -60,32 +67,24 @@ class Guidance:
     @classmethod
     def from_config(cls, config: DecodeConfig) -> Self:
         """Reads the files that the settings name."""
-        words, phrases, weight = config.words, config.phrases, config.language_model_weight
-        return cls(
-            words=_lines("words", words) if isinstance(words, str) else words,
-            phrases=_lines("phrases", phrases) if isinstance(phrases, str) else phrases,
-            grammar="".join(_lines("grammar", config.grammar)) if config.grammar else None,
-            language_model=(
-                read_arpa(_lines("language_model", config.language_model)) if config.language_model else None
-            ),
-            language_model_weight=DEFAULT_LANGUAGE_MODEL_WEIGHT if weight is None else weight,
-            word_bonus=config.word_bonus or 0.0,
-            boost=config.boost,
-        )
-
-    @property
-    def constrains(self) -> bool:
-        return any(part is not None for part in (self.words, self.phrases, self.grammar))
+        settings = config.model_dump(include=set(cls.__dataclass_fields__))
+        files = {name: locate(value) for name, value in settings.items() if isinstance(value, str)}
+        return cls(**settings | files)
 
     @property
     def describes_language(self) -> bool:
-        return self.constrains or self.language_model is not None
+        return any(part is not None for part in (self.words, self.phrases, self.grammar, self.language_model))
+
+    @property
+    def steers(self) -> bool:
+        return bool(self.describes_language or self.boost or self.word_bonus)
 
     def overridden_by(self, other: "Guidance") -> "Guidance":
-        """Boosts alone are added to this guidance. Anything else replaces it, and `Guidance()` lifts it."""
-        if other.boost and not other.describes_language:
-            return replace(self, boost=self.boost + other.boost)
-        return other
+        """Boosts and weights alone adjust this guidance. Anything else replaces it; `Guidance()` lifts it."""
+        if other.describes_language or other == Guidance():
+            return other
+        given = {name: value for name, value in vars(other).items() if value is not None}
+        return replace(self, **given | {"boost": self.boost + other.boost})
 
     def __repr__(self) -> str:
         parts = [
@@ -104,25 +103,30 @@ class Guidance:
         return cls(**json.loads(files["guidance.json"]), language_model=model)
 
 
-def _entries(entries: Iterable[str] | None) -> tuple[str, ...] | None:
+def _entries(name: str, entries: Iterable[str] | File | None) -> tuple[str, ...] | None:
     if entries is None:
         return None
-    return tuple(entries.splitlines() if isinstance(entries, str) else map(str.strip, entries))
+    if isinstance(entries, str):
+        entries = entries.removeprefix("\ufeff").splitlines()
+    return tuple(map(str.strip, _lines(name, entries) if isinstance(entries, File) else entries))
 
 
-def _weight(name: str, weight: float, lowest: float = -MAX_WEIGHT) -> float:
+def _weight(name: str, weight: float | None, lowest: float = -MAX_WEIGHT) -> float | None:
+    if weight is None:
+        return None
     if not lowest <= weight <= MAX_WEIGHT:
         raise LiprayError(f"{name} is {weight}; choose a value from {lowest} to {MAX_WEIGHT}")
     return float(weight)
 
 
-def _lines(setting: str, location: str) -> Iterator[str]:
+def _lines(name: str, path: File) -> Iterator[str]:
     try:
-        with locate(location).open("rb") as file:
-            content = gzip.GzipFile(fileobj=file) if location.endswith(".gz") else file
+        with path.open("rb") as file:
+            content = gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file
             yield from io.TextIOWrapper(content, encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise LiprayError(f"decode.{setting}: {location} is not UTF-8 text; save it as that") from None
+        remedy = "give the ARPA file, not a binary model" if name == "language_model" else "save it as that"
+        raise LiprayError(f"{name}: {path} is not UTF-8 text; {remedy}") from None
     except (OSError, EOFError, zlib.error) as error:
         cause = "no such file" if isinstance(error, FileNotFoundError) else error
-        raise LiprayError(f"decode.{setting}: cannot read {location} ({cause}); name a text file") from None
+        raise LiprayError(f"{name}: cannot read {path} ({cause}); name a text file") from None

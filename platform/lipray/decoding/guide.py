@@ -12,9 +12,14 @@ from lipray.decoding.automaton import NONE, Automaton
 from lipray.decoding.grammar import grammar_language
 from lipray.decoding.guidance import Guidance
 from lipray.decoding.language import Language
-from lipray.decoding.ngrams import INDIFFERENT, MARKERS, NgramModel
+from lipray.decoding.ngrams import INDIFFERENT, MARKERS, UNKNOWN, NgramModel
 from lipray.decoding.speller import MAX_CHARACTERS, WordWeights, build_speller
 from lipray.errors import LiprayError
+
+DEFAULT_LANGUAGE_MODEL_WEIGHT = 0.5
+NEVER = -90 * math.log(10)  # toolkits write a log10 of about -99 for what cannot occur
+LARGEST_LOG = 700  # of a float64
+LEAST_SPELLED_SHARE = 0.05  # of a language model's running words
 
 
 class Guide(NamedTuple):
@@ -36,17 +41,17 @@ class Guide(NamedTuple):
 
 
 def compile_guidance(guidance: Guidance, alphabet: Alphabet) -> Guide:
-    if alphabet.has_word_pieces and guidance != Guidance():
+    if alphabet.has_word_pieces and guidance.steers:
         raise LiprayError("guidance needs labels that are characters, not word pieces; decode without it")
     model = guidance.language_model or INDIFFERENT
     weight = guidance.language_model_weight if guidance.language_model else 0.0
+    weight = DEFAULT_LANGUAGE_MODEL_WEIGHT if weight is None else weight
     symbols, boosts = _symbols(model, alphabet), word_boosts(guidance, alphabet)
     language = allowed_language(guidance, alphabet)
     # An unknown word pays for its letters too, or running words together would be cheaper than reading them.
     unknown_letter = None if language else -weight * math.log(len(alphabet))
-    weights = WordWeights(
-        symbols, weight * model.unigrams.astype(float), guidance.word_bonus, boosts, unknown_letter
-    )
+    expected, bonus = weight * model.unigrams.astype(float), guidance.word_bonus or 0.0
+    weights = WordWeights(symbols, expected, bonus, boosts, unknown_letter, weight * _pardon(model))
     speller = build_speller(language or Language.of_words(symbols | boosts), alphabet, weights)
     separator = NONE if alphabet.separator is None else alphabet.separator
     return Guide(
@@ -83,11 +88,21 @@ def word_boosts(guidance: Guidance, alphabet: Alphabet) -> dict[str, float]:
     return {word: boost for text, boost in guidance.boost for word in alphabet.words(text, "boost")}
 
 
+def _pardon(model: NgramModel) -> float:
+    """A model with no <unk> would rule out the words that a user lists or boosts and it lacks. This raises
+    them to its rarest word."""
+    unigrams = model.unigrams
+    if unigrams[UNKNOWN] > NEVER:
+        return 0.0
+    return float(unigrams[unigrams > NEVER].min(initial=0) - unigrams[UNKNOWN])
+
+
 def _headroom(speller: Automaton, alphabet: Alphabet) -> np.ndarray:
     most = np.zeros(len(alphabet) + 1, np.float32)
     np.maximum.at(most, speller.arcs["symbol"], speller.arcs["weight"])
     most[alphabet.blank] = -np.inf  # it extends nothing
-    return np.asarray(np.exp(most + speller.states["fallback_weight"].max(), dtype=float))
+    most = (most + speller.states["fallback_weight"].max()).clip(max=LARGEST_LOG)
+    return np.asarray(np.exp(most, dtype=float))
 
 
 def _lines(name: str, lines: tuple[str, ...], alphabet: Alphabet) -> list[list[str]]:
@@ -107,8 +122,10 @@ def _symbols(model: NgramModel, alphabet: Alphabet) -> dict[str, int]:
         words = alphabet.split(model.vocabulary[symbol])
         if len(words) == 1 and alphabet.can_spell(words[0]):
             symbols[words[0]] = symbol
-    if not symbols and model is not INDIFFERENT:
+    probs = np.exp(model.unigrams)
+    if probs[[*symbols.values()]].sum() < LEAST_SPELLED_SHARE * probs[len(MARKERS) :].sum():
         raise LiprayError(
-            "language_model: the model can spell none of its words; check their script and case"
+            f"language_model: the model can spell only {len(symbols):,} of its {len(probs) - len(MARKERS):,} "
+            "words; check their script and case"
         )
     return symbols

@@ -25,7 +25,7 @@ def probabilities(log_probs: Any, num_labels: int) -> np.ndarray:
     if probs.ndim != 2 or probs.shape[1] != num_labels:
         raise LiprayError(
             f"log_probs has shape {probs.shape}, but {num_labels} labels need (frames, {num_labels}); "
-            "give one utterance, with a column for each label and for the blank"
+            "give one utterance, and list a label for each column, the blank's included"
         )
     frame = _exponentiate(probs)
     if frame == NONE:

@@ -11,17 +11,15 @@ import numpy as np
 from lipray.config.decode import DecodeConfig
 from lipray.decoding.alignment import align_words
 from lipray.decoding.alphabet import Alphabet, Normalise
-from lipray.decoding.automatic import choose_guidance
+from lipray.decoding.automatic import choose_guidance, searcher
 from lipray.decoding.beam import BeamDecoder
 from lipray.decoding.calibration import Curve
 from lipray.decoding.confidence import Calibration, Evidence
-from lipray.decoding.guidance import Guidance
+from lipray.decoding.guidance import CACHED_GUIDANCES, Guidance
 from lipray.decoding.guide import compile_guidance
 from lipray.decoding.results import NO_MATCH, Reading
 from lipray.decoding.scores import probabilities
 from lipray.units import SECONDS_PER_FRAME
-
-CACHED_GUIDANCES = 8
 
 
 class SentenceDecoder:
@@ -40,11 +38,9 @@ class SentenceDecoder:
         self.guidance, self.calibration = guidance, calibration
         self.beam_width, self.n_best = beam_width, n_best
         self._alphabet = Alphabet(labels, normalise=normalise)
-        self._own_search = BeamDecoder(labels, 0, beam_width, guidance, normalise=normalise)
+        self._own_search = searcher(self._alphabet, beam_width, guidance)
         self._search_with = lru_cache(CACHED_GUIDANCES)(
-            lambda other: BeamDecoder(
-                labels, 0, beam_width, guidance.overridden_by(other), normalise=normalise
-            )
+            lambda other: searcher(self._alphabet, beam_width, guidance.overridden_by(other))
         )
 
     @staticmethod
@@ -67,7 +63,7 @@ class SentenceDecoder:
         """Chooses guidance and calibrates. `unreadable_scores` are of validation crops spoiled on purpose."""
         alphabet = Alphabet(labels, normalise=normalise)
         guidance = choose_guidance(alphabet, config, train_texts, val_scores, val_texts)
-        search = BeamDecoder(labels, 0, config.beam_width, guidance, normalise=normalise)
+        search = searcher(alphabet, config.beam_width, guidance)
         real = [
             (evidence, alphabet.split(text))
             for scores, text in zip(val_scores, val_texts, strict=True)

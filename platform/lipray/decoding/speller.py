@@ -31,6 +31,8 @@ class WordWeights:
     boosts: dict[str, float]
     unknown_letter: float | None
     """What each letter of a word outside the language adds; None forbids such words."""
+    pardon: float
+    """What a word of the language adds if the language model does not know it."""
 
 
 def build_speller(language: Language, alphabet: Alphabet, weights: WordWeights) -> Automaton:
@@ -86,18 +88,20 @@ class _Builder:
         states, targets = (np.array([arc[column] for arc in live], np.int64) for column in (0, 2))
         symbols = np.array([self._weights.symbols.get(word, UNKNOWN) for word in words], np.int64)
         boosts = np.array([self._weights.boosts.get(word, 0.0) for word in words])
+        pardons = self._weights.pardon * (symbols == UNKNOWN)
+        expected = self._weights.expected[symbols] + pardons
         tokens, lengths, frames = self._spellings(words, self._frames[0][targets])
         starts, paid, rows = lengths.cumsum() - lengths, np.zeros(len(words)), np.arange(len(words))
         for depth in range(1, lengths.max(initial=0) + 1):
             done, rows = rows[lengths[rows] == depth], rows[lengths[rows] > depth]
-            owed = self._weights.bonus + boosts[done] - paid[done]
+            owed = self._weights.bonus + boosts[done] + pardons[done] - paid[done]
             self._add(
                 states[done], new_arcs(tokens[starts[done] + depth - 1], targets[done], owed, symbols[done])
             )
 
             at = starts[rows] + depth - 1
             # A boost is paid bit by bit, or every word that shares its first letter would crowd the beam.
-            hopes = self._weights.expected[symbols[rows]] + boosts[rows] * depth / lengths[rows]
+            hopes = expected[rows] + boosts[rows] * depth / lengths[rows]
             states[rows], paid[rows] = self._branch(states[rows], paid[rows], tokens[at], hopes, frames[at])
 
     def _spellings(self, words: list[str], frames_after: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -13,12 +13,11 @@ import numpy as np
 from lipray.config.decode import DecodeConfig
 from lipray.decoding.alphabet import Alphabet, Normalise
 from lipray.decoding.calibration import Curve, fit_readable, log_odds, trust
-from lipray.decoding.guidance import Guidance
+from lipray.decoding.guidance import CACHED_GUIDANCES, Guidance
 from lipray.decoding.guide import allowed_language, word_boosts
 from lipray.decoding.results import NO_MATCH, Alternative, Reading
 from lipray.errors import LiprayError
 
-CACHED_GUIDANCES = 8
 LOG_TEMPERATURES = np.linspace(-2.5, 2.5, 101)
 # Of the prior, which keeps a small or perfect validation set from going to extremes.
 LOG_TEMPERATURE_SPREAD = 0.5
