@@ -28,7 +28,7 @@ class Segment(Reading):
             replace(word, start=round(start + word.start, 3), end=round(start + word.end, 3))
             for word in reading.words
         )
-        return cls(**_fields(reading) | {"words": words}, start=start, end=frames.stop / FPS)
+        return cls(**_fields(replace(reading, words=words)), start=start, end=frames.stop / FPS)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,11 +14,11 @@ class ExtractResources(Section):
 
 class TrainResources(Section):
     workers: PositiveInt | None = None
-    """Data-parallel workers. By default one per GPU or, with no GPU, one."""
+    """By default one per GPU or, with none, one per core for every four clips of a batch."""
     gpu: bool | Literal["auto"] = "auto"
     """Give each worker a GPU. `auto` does so if the cluster has any."""
     cpus_per_worker: PositiveInt | None = None
-    """By default, an equal share of a node's cores."""
+    """By default, an equal share of an embedded Ray's cores, and one on a cluster."""
     max_failures: int = Field(3, ge=0)
     """How often training restarts from its last checkpoint after losing a worker."""
 

@@ -61,7 +61,7 @@ def create_api(backend: Backend, settings: ServeResources, key: str | None) -> F
             raise LiprayError("options go in the form and not in the URL, as with curl -F format=srt")
         form.check(settings)
         cropping = {"face": form.face, "cropped": form.cropped}
-        reading = {"beam_width": form.beam_width, "n_best": form.n_best}
+        reading: dict[str, Any] = {"beam_width": form.beam_width, "n_best": form.n_best}
         reading |= {"boundary": form.span(), "guidance": form.guidance()}
         video = await form.file.read()
         await form.file.close()

@@ -50,7 +50,8 @@ def application(service: Service) -> serve.Application:
         ray_actor_options={"num_cpus": 0},
         logging_config=UNLOGGED,
     )
-    return gateway.bind(service, version, *workers(service, version))
+    whole: serve.Application = gateway.bind(service, version, *workers(service, version))
+    return whole
 
 
 class Gateway:

@@ -87,7 +87,12 @@ class Dispatcher:
                 if error.reason not in (Reason.TOO_LONG, Reason.DECODER_CRASH):
                     raise
         with self._long_videos.take():
-            return await run(long=True)
+            try:
+                return await run(long=True)
+            except VideoError as error:
+                if error.reason is Reason.TOO_LONG:
+                    error.message = f"The video is longer than the limit of {limit:g} s; send it in parts."
+                raise
 
     async def _promoted(self) -> str:
         return str(await asyncio.to_thread(resolve, self._model))
@@ -111,7 +116,7 @@ class Dispatcher:
     async def _adopt(self, version: str) -> None:
         """Switch once every replica has it warm."""
         async with asyncio.timeout(LOAD_SECONDS):
-            card = await _call(self._network.prepare, version)
+            card: ModelCard = await _call(self._network.prepare, version)
             for handle in (self._network, self._cropping):
                 # One that dies meanwhile is no reason to stay: its successor loads the version by itself.
                 await handle.broadcast("prepare", version).results_async(return_exceptions=True)

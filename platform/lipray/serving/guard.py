@@ -89,6 +89,7 @@ class Guard:
             body = await self._body(receive, upload, slots)
 
             async def replay() -> Message:
+                await asyncio.sleep(0)  # parsing a large form must not hold up the other requests
                 return body.popleft() if body else await receive()
 
             await self._app(scope, replay, send)

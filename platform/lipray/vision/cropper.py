@@ -12,7 +12,7 @@ import numpy as np
 from upath import UPath
 
 from lipray.config.crop import CropConfig, FaceChoice, Limits
-from lipray.errors import LiprayError, VideoError
+from lipray.errors import LiprayError, Reason, VideoError
 from lipray.storage import locate
 from lipray.units import FPS
 from lipray.vision import ready
@@ -28,6 +28,8 @@ from lipray.vision.video import Video
 
 CROP_VERSION = 1
 """Raised whenever the same video and settings come to give other pixels."""
+
+NOBODY = "no face found anywhere. If the video shows the mouth alone, say that it is cropped (--cropped)."
 
 
 @dataclass(frozen=True)
@@ -121,13 +123,14 @@ class Cropper:
             return (self._split if split else self._tracked)(video, span, face)
 
     def _resized(self, frames: Iterable[np.ndarray | None]) -> Crop:
-        """A missing frame repeats the one before it."""
+        """A missing frame repeats the one before it or, at the start, the first that is there."""
         reel, present = Reel(self.config.size), 0
         for index, frame in enumerate(frames):
             if frame is not None:
                 crop = ready.resize(frame, reel.size)
                 present += 1
-            reel.put(index, crop)
+            while present and len(reel) <= index:
+                reel.put(len(reel), crop)
         return Crop(reel.pixels(), Quality(0, 0.0, present / len(reel), present / len(reel)))
 
     def _tracked(self, video: Video, span: Span, face: FaceChoice) -> Crop:
@@ -147,14 +150,14 @@ class Cropper:
             try:
                 track = scene.favourite(face, before=length)
             except VideoError as error:
-                refusal = refusal or error.with_traceback(None)
+                refusal = error.with_traceback(None) if scene.faces else refusal
             else:  # short gaps at the video's own ends are bridged, as they are without splitting
                 start = 0 if not at and track.first <= self._max_gap else track.first
                 stop = length if length - track.last - 1 <= self._max_gap * ended else track.last + 1
                 shots[at + start] = _cut(video, rest, scene, track, reel, last, range(start, stop))
             at += length
-        if refusal and not shots:
-            raise refusal
+        if not shots:
+            raise refusal or VideoError(Reason.NO_FACE, NOBODY)
         return _joined(shots, at)
 
     def _watch(self, video: Video, span: Span, wait: bool) -> tuple[Scene, Reel, Picture]:

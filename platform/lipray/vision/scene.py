@@ -45,8 +45,8 @@ class Scene:
         self._live = [track for track in self._live if index - track.last <= self._max_gap]
         visible = self._visible(index)
         self.faces = max(self.faces, len(visible))
-        if len(self._live) > 1:
-            for track in visible:
+        if len(self._tracks) > 1:
+            for track in (self._tracks[0], *visible):
                 track.watch_lips()
 
     def _visible(self, index: int) -> list[Track]:
@@ -133,8 +133,7 @@ class Scene:
         )
 
     def _speakers(self) -> list[Track]:
-        # Lips are not watched while a face is alone; whoever is filmed alone is taken to be speaking.
-        talk = {track: track.lips.moving + (track.seen - track.lips.watched) / 2 for track in self._tracks}
+        talk = {track: track.lips.moving for track in self._tracks}
         talk = {track: frames for track, frames in talk.items() if frames > SPEAKING_SHARE * track.seen}
         return [track for track, frames in talk.items() if frames > 0.4 * max(talk.values())]
 
@@ -157,10 +156,10 @@ class Scene:
             return VideoError(
                 Reason.NO_FACE,
                 f"no face found from {start:g} to {stop:g} s. If one comes later, give a start; "
-                "if the video shows the mouth alone, set crop.mode to mouth (--cropped).",
+                "if the video shows the mouth alone, set data.crop.mode to mouth (--cropped).",
             )
         return VideoError(
             Reason.NO_FACE,
             f"the face is hidden, absent or someone else's from {start:g} to {stop:g} s. "
-            "Give a start and an end that leave this out, or raise crop.max_gap_seconds.",
+            "Give a start and an end that leave this out, or raise data.crop.max_gap_seconds.",
         )
