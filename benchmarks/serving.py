@@ -228,10 +228,11 @@ def oversized(server, uploads=8):
 def end_to_end(paths):
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as video:
-        stream = video.add_stream("libx264", rate=25, options={"preset": "veryfast", "crf": "16"})
+        stream = video.add_stream(
+            "libx264", rate=25, width=360, height=288, options={"preset": "veryfast", "crf": "16"}
+        )
         for path in paths:
             with av.open(path) as clip:
-                stream.width, stream.height = clip.streams.video[0].width, clip.streams.video[0].height
                 for frame in clip.decode(video=0):
                     planes = frame.to_ndarray(format="yuv420p")
                     video.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))

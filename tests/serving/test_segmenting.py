@@ -62,6 +62,18 @@ def test_a_rest_within_a_sentence_is_bridged_if_that_helps():
     assert segments_of(mouth(10, 50, 30, 50, 10), certain=lambda frames: len(frames) > 100)[0] == [(0, 150)]
 
 
+def test_an_edit_in_a_rest_is_where_the_cut_falls():
+    crop = mouth(10, 50, 30, 50, 10)
+    crop[85:] = np.roll(crop[85:], 3, axis=2) + np.arange(48, dtype=np.uint8)
+    assert segments_of(crop)[0] == [(0, 85), (85, 150)]
+
+
+def test_a_twitch_between_sentences_joins_one_of_them():
+    crop = mouth(*[20, 50] * 4, 40, 10, 40, *[50, 20] * 4)
+    found, _ = segments_of(crop, certain=lambda frames: 60 < len(frames) < 135)
+    assert len(found) == 8
+
+
 def test_endless_speech_never_goes_through_the_network_in_one_piece():
     found, passes = segments_of(mouth(0, 5000))
     assert max(map(len, passes)) <= MAX_FRAMES

@@ -44,7 +44,7 @@ def test_a_folder_on_s3_gives_a_row_for_each_video_with_errors_included(ray_clus
     done = transcribe(model, f"{s3}/in", f"{s3}/out")
 
     assert (done.videos, done.errors, done.reused) == (4, 2, 0)
-    assert [path.name for path in locate(f"{s3}/out").iterdir()] == ["transcripts.parquet"]
+    assert locate(s3).fs.find(f"{s3}/out") == [locate(f"{s3}/out/transcripts.parquet").path]
     rows = {row["id"]: row for row in pq.read_table(io.BytesIO(locate(done.out).read_bytes())).to_pylist()}
     assert [rows[name]["reason"] for name in contents] == [None, None, "unreadable", "no_face"]
     for name in ("a.mp4", "deep/b.npy"):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from grpc import aio
 from ray._private import grpc_utils
 from ray.exceptions import RayActorError
+from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
 
 from lipray.bundles.registry import resolve
@@ -117,9 +119,11 @@ class Dispatcher:
         """Switch once every replica has it warm."""
         async with asyncio.timeout(LOAD_SECONDS):
             card: ModelCard = await _call(self._network.prepare, version)
+            await _call(self._cropping.prepare, version)  # unlike a broadcast, this waits for a first replica
             for handle in (self._network, self._cropping):
                 # One that dies meanwhile is no reason to stay: its successor loads the version by itself.
-                await handle.broadcast("prepare", version).results_async(return_exceptions=True)
+                with suppress(DeploymentUnavailableError):
+                    await handle.broadcast("prepare", version).results_async(return_exceptions=True)
         self._version, self._card = version, card
 
 
