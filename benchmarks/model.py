@@ -109,9 +109,8 @@ def compare_inference(peer, trainer, device, repeats):
         theirs = peer_inference(peer, lengths, device, repeats)
         for how, score in scorers.items():
             ours = seconds(partial(score, batch), device, repeats)
-            print(
-                f"inference, batch {name}{how}: {ours * 1e3:.1f} against {theirs * 1e3:.1f} ms, {theirs / ours:.2f}×"
-            )
+            times = f"{ours * 1e3:.1f} against {theirs * 1e3:.1f} ms"
+            print(f"inference, batch {name}{how}: {times}, {theirs / ours:.2f}×")
 
 
 def compare_training(peer, trainer, device, repeats):

@@ -12,6 +12,7 @@ from support.s3 import BUCKET, free_ports, s3_environment, seaweedfs
 (S3_PORT,) = free_ports(1)
 os.environ.update(s3_environment(S3_PORT))
 os.environ.pop("RAY_ADDRESS", None)
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny networks gain nothing from threads, which crawl on a busy machine
 # Workers and subprocesses import the code under test and `support`, as the tests do.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("platform", "tests"))
 

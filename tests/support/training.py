@@ -19,6 +19,8 @@ TINY = {
     "frontend": {"stem_width": 8, "stem_kernel": 3, "stem_stride": 2, "widths": [16]},
     "backend": {"kernels": [3], "dilations": [1, 2], "growth": 16, "reduced": 32, "blocks": 1},
 }
+NO_DROPOUT = {"backend": TINY["backend"] | {"dropout": 0}}
+CALM = {"shift": 0, "time_masks": 0}  # in these clips a shift or a mask changes what is said
 WORDS = ("ab", "ba", "ca", "bc")
 
 
@@ -49,6 +51,20 @@ def trained(job, storage, device=CPU, **options):
     run = Run.open(storage, "tiny", job)
     train(job, run, device, **options)
     return run.result(), run.best_weights(run.result())
+
+
+class Killed(Exception):
+    pass
+
+
+def die_after(step):
+    """A `report` that ends the run."""
+
+    def report(status):
+        if status.step > step:
+            raise Killed
+
+    return report
 
 
 def on_workers(count, meeting_place, function, *arguments):

@@ -13,28 +13,26 @@ from lipray.training.learner import Learner
 from lipray.training.loop import train
 from lipray.training.runs import Run
 from lipray.training.team import Team
-from support.training import CPU, TINY, flash_dataset, on_workers, plan, train_each, trained
+from support.training import (
+    CALM,
+    CPU,
+    NO_DROPOUT,
+    TINY,
+    Killed,
+    die_after,
+    flash_dataset,
+    on_workers,
+    plan,
+    train_each,
+    trained,
+)
 
 EVERY_STEP = 1e-9
-CALM = {"shift": 0, "time_masks": 0}  # in these clips a shift or a mask changes what is said
-NO_DROPOUT = {"backend": TINY["backend"] | {"dropout": 0}}
 
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     return flash_dataset(tmp_path_factory.mktemp("dataset"))
-
-
-class Killed(Exception):
-    pass
-
-
-def die_after(step):
-    def report(status):
-        if status.step > step:
-            raise Killed
-
-    return report
 
 
 @pytest.mark.parametrize("task", ["sentence", "word"])
@@ -149,7 +147,9 @@ def test_tensorboard_gets_every_epoch(dataset, tmp_path):
     while records:  # length, its checksum, the event, its checksum
         size = int.from_bytes(records[:8], "little")
         event, records = Event.FromString(records[12 : 12 + size]), records[16 + size :]
-        losses |= {event.step: value.simple_value for value in event.summary.value if value.tag == "loss"}
+        for value in event.summary.value:
+            if value.tag == "loss":
+                losses[event.step] = value.simple_value
     assert losses == pytest.approx({epoch.epoch: epoch.loss for epoch in result.history})
 
 

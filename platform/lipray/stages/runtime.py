@@ -64,7 +64,7 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "
     shards: Dataset = ray.data.read_datasource(
         source, num_cpus=0, concurrency=4, override_num_blocks=max(len(paths), 1)
     )
-    # Each training worker has a stream of its own, which must leave the cores and the object store to the rest.
+    # Each training worker has a stream of its own, which must leave room for the others.
     shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=2**29
     )

@@ -8,6 +8,7 @@ from threading import Thread
 
 import ray
 import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
@@ -24,7 +25,6 @@ from lipray.training.runs import Run
 
 # Processes use cores better than threads do, but BatchNorm needs a few clips in each.
 CLIPS_PER_CPU_WORKER = 4
-CORES_PER_GPU = 8
 
 
 def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
@@ -40,7 +40,10 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
         scaling_config=scaling,
         # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
         run_config=RunConfig(
-            name="ray", storage_path=str(run.own_folder), failure_config=FailureConfig(resources.max_failures)
+            name="ray",
+            storage_path=run.own_folder.path,
+            storage_filesystem=PyFileSystem(FSSpecHandler(run.own_folder.fs)),  # one S3 client, one set-up
+            failure_config=FailureConfig(resources.max_failures),
         ),
     )
     try:
@@ -58,15 +61,11 @@ def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
     workers = resources.workers or max(usual, 1)
     if is_embedded() and use_gpu and workers > gpus:
         raise LiprayError(f"train asks for {workers} GPU workers, and this machine has {gpus} GPUs")
-    # Only one core is reserved unless more are asked for: an equal share might not fit on any one node.
-    reserved = resources.cpus_per_worker or 1
-    if is_embedded():
-        reserved, threads = 0, resources.cpus_per_worker or max(cores // workers, 1)
-    else:
-        threads = resources.cpus_per_worker or (CORES_PER_GPU if use_gpu else 1)
-    return ScalingConfig(
-        num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": reserved or 0.1}
-    ), threads
+    # On a cluster, an equal share of the cores might not fit on any one node.
+    threads = resources.cpus_per_worker or (max(cores // workers, 1) if is_embedded() else 1)
+    # An embedded Ray has nobody to share with, and a reservation that it could not meet would wait for ever.
+    reserved = {"CPU": 0.01 if is_embedded() else threads}
+    return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=reserved), threads
 
 
 def _this_node() -> dict[str, str]:
