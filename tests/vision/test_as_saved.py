@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import lipray
 from lipray.errors import Reason
 from support.needs import shared_data
-from support.videos import FRAMES, correlation, drawn, filmed, placed, scaled, swung, write_video
+from support.videos import FRAMES, QUICK, correlation, drawn, filmed, placed, scaled, swung, write_video
 
 
 def at_rate(folder, frames, rate):
@@ -26,6 +27,19 @@ def size_changes(folder, frames):
     halves = write_video(folder / "a.ts", frames[:20]), write_video(folder / "b.ts", scaled(frames[20:], 1.5))
     (folder / "v.ts").write_bytes(b"".join(half.read_bytes() for half in halves))
     return folder / "v.ts"
+
+
+def gif(folder, frames):
+    first, *rest = (Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)
+    first.save(folder / "v.gif", save_all=True, append_images=rest, duration=40)
+    return folder / "v.gif"
+
+
+def woven(frames):
+    """Odd rows are half a frame later."""
+    frames = frames.copy()
+    frames[:-1, 1::2] = frames[:-1, 1::2] // 2 + frames[1:, 1::2] // 2
+    return frames
 
 
 def saved(name, change=lambda frames: frames, **options):
@@ -52,6 +66,13 @@ WAYS = {
     "50 fps": lambda folder, frames: at_rate(folder, frames, 50),
     "variable rate": variable_rate,
     "10 bits": saved("v.mkv", pixels="yuv422p10le"),
+    "10 bits, rare matrix": saved(
+        "v.mkv", pixels="yuv420p10le", options=QUICK["libx264"] | {"x264-params": "colormatrix=bt2020c"}
+    ),
+    "WMV": saved("v.wmv", codec="wmv2"),
+    "Ogg": saved("v.ogv", codec="libvpx"),
+    "interlaced": saved("v.mpg", woven, codec="mpeg2video", options={"flags": "+ilme+ildct"}),
+    "GIF": gif,
     "full range": saved("v.mp4", full_range=True),
     "grey": saved("v.mkv", codec="ffv1", pixels="gray", full_range=True),
     "RGB": saved("v.avi", codec="rawvideo", pixels="bgr24"),

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import lipray
 from lipray.cli.crop import crop
+from support.s3 import free_ports, s3_environment
 from support.videos import drawn, side_by_side, write_video
 
 
@@ -33,6 +35,16 @@ def test_json_is_all_that_is_printed(video, tmp_path):
     run = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
     assert run.stderr == ""
     assert json.loads(run.stdout).items() >= {"frames": 25, "faces": 2}.items()
+
+
+@pytest.mark.parametrize(("source", "lines"), [("faceless.mp4", 1), ("s3://tests/talk.mp4", 2)])
+def test_a_failure_prints_its_error_and_nothing_else(tmp_path, source, lines):
+    write_video(tmp_path / "faceless.mp4", drawn()[:2, :, :100])
+    nobody_listens = os.environ | s3_environment(*free_ports(1)) | {"AWS_MAX_ATTEMPTS": "1"}
+    command = [sys.executable, "-m", "lipray", "crop", source, "out.png"]
+    run = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=nobody_listens)
+    assert run.stderr.startswith("error: ")
+    assert len(run.stderr.splitlines()) == lines
 
 
 def test_an_existing_file_is_replaced_only_on_request(video, tmp_path):

@@ -48,6 +48,11 @@ def test_the_nose_holds_still_while_the_jaw_moves(crop_of, person, move):
     assert np.abs(nose).max() < 3
 
 
+def test_the_crop_does_not_creep_on_a_head_that_is_shaken_for_long(crop_of):
+    frames = np.concatenate([filmed(0), filmed(0)[::-1], filmed(0)])
+    assert correlation(crop_of(swung(frames, hertz=3)).pixels[-10:], crop_of(filmed(0)).pixels[-10:]) >= 0.95
+
+
 def test_key_frames_are_rare_on_a_still_head_and_dense_on_a_turning_one(crop_of, monkeypatch):
     calls, measure = [], FaceFinder.measure
     monkeypatch.setattr(FaceFinder, "measure", lambda *args: calls.append(1) or measure(*args))
@@ -119,6 +124,17 @@ def test_a_talking_passer_by_does_not_take_over(crop_of):
     assert correlation(crop.pixels, crop_of(host).pixels) >= 0.95
 
 
+@either
+def test_a_silent_face_is_not_taken_for_the_speaker_who_comes_later(crop_of, footage):
+    speaker = np.concatenate([footage(1) * 0, footage(1)[:34] * 0, footage(1)])
+    both = side_by_side(silent(np.resize(footage(2), speaker.shape)), speaker)
+    with pytest.raises(VideoError, match=r"from 0 to 2\.96 s"):
+        crop_of(both)
+    crop = crop_of(both, split=True)
+    assert crop.stretches == (range(74, 114),)
+    assert correlation(crop.pixels[74:], crop_of(footage(1)).pixels) >= 0.95
+
+
 def test_faces_are_numbered_from_the_left(crop_of):
     people = [drawn(speaker)[:10] for speaker in range(3)]
     for number, person in enumerate(people, 1):
@@ -166,6 +182,13 @@ def test_a_change_of_light_keeps_the_track(crop_of, footage):
     frames = footage(7).copy()
     frames[20:] //= 2
     assert crop_of(frames).quality.tracked_share == 1
+
+
+@pytest.mark.parametrize("person", [0, 1])
+def test_a_guess_made_in_the_dark_does_not_outlast_it(crop_of, person):
+    frames = filmed(person).copy()
+    frames[:6] //= 12
+    assert correlation(crop_of(frames).pixels[8:], crop_of(filmed(person)).pixels[8:]) >= 0.95
 
 
 @pytest.mark.parametrize(("first", "stop"), [(0, 8), (15, 25), (30, FRAMES)])

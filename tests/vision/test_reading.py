@@ -55,6 +55,17 @@ def test_start_and_end_take_exact_frames_without_decoding_from_the_start(cropper
         assert len(decoded) < 120 or name == "v.h264"  # a bare stream has nothing to seek by
 
 
+@pytest.mark.parametrize("lengths", [(100, 500), (500, 100)])
+def test_start_counts_through_recordings_that_were_joined_end_to_end(cropper, tmp_path, lengths):
+    parts = np.split(numbered(600, 64), lengths[:1])
+    joined = BytesIO(
+        b"".join(write_video(tmp_path / "v.ts", p, options=B_FRAMES).read_bytes() for p in parts)
+    )
+    for first in (80, 333, 550):
+        crop = cropper.crop(joined, start=first / 25, end=(first + 10) / 25, cropped=True)
+        assert numbers_in(crop.pixels) == [n % 60 for n in range(first, first + 10)]
+
+
 @pytest.mark.parametrize(
     ("rate", "ticks", "shown"),
     [
@@ -99,8 +110,10 @@ def test_large_frames_are_refused_at_the_start_or_midway(cropper, tmp_path):
     assert len(Cropper(CropConfig(mode="mouth"), None, Limits(max_frame_side=9000)).crop(wide).pixels) == 2
 
 
-def test_half_a_download_is_refused(cropper, tmp_path):
-    whole = write_video(tmp_path / "v.mp4", drawn(), muxing={"movflags": "faststart"}).read_bytes()
+@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.avi"])
+def test_half_a_download_is_refused(cropper, tmp_path, name):
+    muxing = {"movflags": "faststart"} if name == "v.mp4" else {}
+    whole = write_video(tmp_path / name, drawn(), muxing=muxing).read_bytes()
     error = refusal(cropper, BytesIO(whole[: len(whole) // 2]))
     assert error.reason == Reason.UNREADABLE
     assert "truncated at" in str(error)

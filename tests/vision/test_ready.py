@@ -72,6 +72,7 @@ def test_numbered_frames_keep_their_time_when_some_are_missing(cropper, storage)
     crop = cropper.crop(f"{storage}/mouth", start=0.74, end=1.02)
     assert numbers_in(crop.pixels) == [19, 20, 20, 20, 23, 24, 25]
     assert crop.quality.tracked_share == pytest.approx(5 / 7)
+    assert numbers_in(cropper.crop(f"{storage}/mouth", start=0.8, end=0.96).pixels) == [23, 23, 23, 24]
     assert cropper.crop(f"{storage}/mouth").pixels.shape == (29, 96, 96)
     with pytest.raises(VideoError, match="no frames from 5 s"):
         cropper.crop(f"{storage}/mouth", start=5, end=6)

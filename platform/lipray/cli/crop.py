@@ -24,7 +24,7 @@ def crop(
     from pydantic import ValidationError
 
     from lipray.config.crop import CropConfig
-    from lipray.storage import locate, publish
+    from lipray.storage import locate, publish, storage_errors
     from lipray.vision import Cropper
     from lipray.vision.preview import ENCODERS
 
@@ -32,15 +32,16 @@ def crop(
     encode = ENCODERS.get(target.suffix.lower())
     if encode is None:
         raise LiprayError(f"{out}: the name must end in one of {', '.join(ENCODERS)}.")
-    if target.exists() and not force:  # `lipray crop *.mp4` must not destroy the second video
-        raise LiprayError(f"{out} exists; give another name, or --force to replace it.")
     try:
         config = CropConfig.model_validate({"size": size, "face": face})
     except ValidationError:
         raise LiprayError(f"--face must be speaking, largest or a number from 1, not {face!r}.") from None
 
-    result = Cropper(config).crop(video, start=start, end=end, cropped=cropped)
-    publish(target, encode(result.pixels))
+    with storage_errors():
+        if target.exists() and not force:  # `lipray crop *.mp4` must not destroy the second video
+            raise LiprayError(f"{out} exists; give another name, or --force to replace it.")
+        result = Cropper(config).crop(video, start=start, end=end, cropped=cropped)
+        publish(target, encode(result.pixels))
 
     frames, quality = len(result.pixels), result.quality
     if as_json:

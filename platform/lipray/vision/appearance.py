@@ -26,7 +26,7 @@ class Look:
         """A turned head keeps its colours, and one in other light its features; a stranger keeps neither."""
         if np.abs(self._colours - _colours(picture, pose)).mean() < SAME_COLOURS:
             return True
-        aligned, _ = self.template.align(region, pose)
+        aligned = self.template.align(region, pose).pose
         return self.template.likeness(Template(region, aligned)) > SAME_LIKENESS
 
 
@@ -41,12 +41,10 @@ class LipWatch:
 
     def __init__(self) -> None:
         self._recent: deque[np.ndarray] = deque(maxlen=3)
-        self.watched = 0
         self.moving = 0
 
     def add(self, region: Plane, pose: Pose) -> None:
         sample = cv2.pyrDown(region.warp(pose.window(1.25, -10j), 48, 56)).astype(np.float32)
         self._recent.append(sample * (100 / (sample.mean() + 1)))
         change = np.abs(self._recent[-1] - self._recent[0])
-        self.watched += 1
         self.moving += bool(change[13:].mean() - change[:8].mean() > LIPS_MOVING)

@@ -13,6 +13,8 @@ from lipray.vision.geometry import Pose
 PLANAR_FORMATS = frozenset(f"yuv{j}{chroma}p" for j in ("", "j") for chroma in (420, 422, 444))
 FULL_RANGE = np.clip(np.round((np.arange(256) - 16) * 255 / 219), 0, 255).astype(np.uint8)
 FULL = ColorRange.JPEG
+# FFmpeg converts neither YCgCo nor the matrices numbered after BT.2020's. Their first plane is grey too.
+BT2020, UNCONVERTIBLE = 9, frozenset({8, *range(10, 18)})
 MAX_STEP = 1.5  # source pixels per sample; beyond it, bilinear sampling aliases
 
 
@@ -92,6 +94,8 @@ class Picture:
     def __init__(self, frame: VideoFrame, display: Display) -> None:
         layout = frame.format.name
         if layout not in PLANAR_FORMATS:
+            if frame.colorspace in UNCONVERTIBLE:
+                frame.colorspace = BT2020
             frame = frame.reformat(format="yuv444p", dst_color_range=FULL, threads=1)
         self._planes = frame.planes
         self._across, self._along = display.right * frame.width, display.down * frame.height

@@ -83,7 +83,8 @@ def folder_frames(
     if not present:
         raise span.past_the_end()
     span.check(max(present))
-    for number in range(min(present), max(present) + 1):
+    # From `first` even if that is missing, since a word's boundaries count from there.
+    for number in range(first, max(present) + 1):
         yield _read_jpeg(files[number], max_side) if number in files else None
 
 

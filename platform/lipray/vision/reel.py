@@ -35,5 +35,10 @@ class Reel:
             pose.window(step, REGION_CENTRE), REGION_WIDTH / step, REGION_HEIGHT / step
         )
 
+    def plane(self, index: int) -> Plane:
+        """A crop, as a picture in face coordinates."""
+        centre = (self.size - 1) * (0.5 + 0.5j)
+        return Plane(self.pixels()[index].copy(), self.size / CROP_SIDE, 0, centre, limited=False)
+
     def pixels(self) -> np.ndarray:
         return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)

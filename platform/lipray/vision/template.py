@@ -4,6 +4,8 @@ This is inverse compositional Lucas-Kanade alignment (Baker and Matthews, 2004) 
 cheeks. They do not move with speech, so the crop holds still while the mouth moves in it.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -30,6 +32,14 @@ def _sample(plane: Plane, pose: Pose) -> np.ndarray:
     return cv2.pyrDown(fine).astype(np.float32)
 
 
+class Alignment(NamedTuple):
+    pose: Pose
+    match: float
+    """The correlation with the template; 0 if no pose was found."""
+    contrast: float
+    """As a multiple of the template's."""
+
+
 class Template:
     """What the upper face looked like on a key frame."""
 
@@ -46,8 +56,8 @@ class Template:
         self._solver = np.array([*solver[:5], _WEIGHTS], np.float32)
         self._variance = float(weighted[4] @ centred)
 
-    def align(self, plane: Plane, guess: Pose) -> tuple[Pose, float]:
-        """The pose near `guess` in which the face looks as it did, and the correlation there (0 if none)."""
+    def align(self, plane: Plane, guess: Pose) -> Alignment:
+        """The pose near `guess` in which the face looks as it did."""
         pose = guess
         for _ in range(MAX_ITERATIONS):
             sample = _sample(plane, pose).ravel()
@@ -60,8 +70,8 @@ class Template:
             pose = pose.window(1 / (1 + change), -shift / (1 + change))
             if abs(shift + change * CENTRE) + abs(change) * WIDTH < SETTLED:
                 variance = float((sample * sample).dot(_WEIGHTS)) - mean * mean
-                return pose, contrast * (self._variance / max(variance, 0.01)) ** 0.5
-        return guess, 0.0
+                return Alignment(pose, contrast * (self._variance / max(variance, 0.01)) ** 0.5, contrast)
+        return Alignment(guess, 0.0, 0.0)
 
     def likeness(self, other: "Template") -> float:
         """The correlation of the fine detail, which differs between people far more than the outline does."""

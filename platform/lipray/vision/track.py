@@ -14,6 +14,8 @@ from lipray.vision.reel import Reel
 CLOSE_MATCH, USABLE_MATCH = 0.96, 0.8
 KEY_INTERVALS = ((0.98, 2 * FPS), (CLOSE_MATCH, FPS // 2), (0.0, 3))
 SUDDEN_DROP = 0.04  # in the match, from one frame to the next: there may have been a cut
+PULL = 0.1  # of the way to the mesh, at each jolt
+BETTER_LIGHT = 2  # times the key frame's contrast, as when a camera wakes: the mesh now sees better
 
 
 class Track:
@@ -27,6 +29,7 @@ class Track:
         """From `first` to `last`, gaps bridged."""
         self.bridged: set[int] = set()
         self.lips = LipWatch()
+        self._unwatched = index
         self._pending: list[Plane] = []
         """Since the last key frame: the next one still corrects their poses."""
         self._looks: deque[Look] = deque(maxlen=8)
@@ -65,16 +68,17 @@ class Track:
     def _slide(self, index: int, picture: Picture) -> bool:
         guess = self.pose_at(index - 2).towards(self.pose, 1.8)
         region = self._reel.region(picture, guess)
-        pose, match = self._looks[-1].template.align(region, guess)
+        pose, match, contrast = self._looks[-1].template.align(region, guess)
         if match < USABLE_MATCH:
             return False
         if match < self._last_match - SUDDEN_DROP and not self._recognises(picture, region, pose):
             return False
         self._last_match = match
         self._total_match += match
-        if len(self._pending) >= next(frames for least, frames in KEY_INTERVALS if match > least):
+        relit = contrast > BETTER_LIGHT
+        if relit or len(self._pending) >= next(frames for least, frames in KEY_INTERVALS if match > least):
             if measured := self._finder.measure(picture, pose):
-                self._correct(index, picture, pose, measured)
+                self._correct(index, picture, pose, measured, relit)
                 return True
             self.flush()
         self._extend(index, region, pose)
@@ -86,9 +90,11 @@ class Track:
         pose = self._finder.measure(picture, guess)
         if pose is None or not self._recognises(picture, region := self._reel.region(picture, pose), pose):
             return False
-        aligned, match = self._looks[-1].template.align(region, pose)
+        aligned, match, _ = self._looks[-1].template.align(region, pose)
         if match > CLOSE_MATCH:
-            pose = aligned  # the mouth stays where it was in the crop
+            # The mouth stays about where it was in the crop; with no pull, the errors of jolts would add up.
+            pose = aligned.towards(pose, PULL)
+            self._looks.pop()  # the look is the same, and is only renewed
         steps = index - self.last
         self.bridged.update(range(self.last + 1, index))
         self.poses += [self.pose.towards(pose, n / steps) for n in range(1, steps)]
@@ -111,17 +117,21 @@ class Track:
             self._correct(self.last + 1, picture, self.poses.pop(), measured)
         self.flush()
 
-    def _correct(self, index: int, picture: Picture, followed: Pose, measured: Pose) -> None:
+    def _correct(
+        self, index: int, picture: Picture, followed: Pose, measured: Pose, relit: bool = False
+    ) -> None:
         """Move towards the mesh, gradually since the last key frame. A small difference is mostly noise."""
         trust = min(max(followed.distance(measured) / 8, 0.35), 1)
         # While the face has kept its first look, neither measurement is better: take their mean throughout.
         average = len(self._looks) == 1 and self._last_match > CLOSE_MATCH
-        pose = followed.towards(measured, 0.5 if average else trust)
+        pose = measured if relit else followed.towards(measured, 0.5 if average else trust)
         correction, count = pose.relative_to(followed), len(self._pending)
         for n in range(count):
             share = 1 if average else n / count
             self.poses[n - count] = self.poses[n - count].window(*STILL.towards(correction, share))
         self.flush()
+        if relit:
+            self._looks.clear()
         self._key(index, picture, pose)
 
     def _key(self, index: int, picture: Picture, pose: Pose) -> None:
@@ -136,7 +146,13 @@ class Track:
         self.last = index
 
     def watch_lips(self) -> None:
-        self.lips.add(self._pending[-1], self.pose)
+        """Up to now. A face that has been alone is caught up with on the reel, so one face costs nothing."""
+        for index in range(self._unwatched, self.last + 1):
+            if index > self.last - len(self._pending):
+                self.lips.add(self._pending[index - self.last - 1], self.pose_at(index))
+            elif self.filming and self.sees(index):
+                self.lips.add(self._reel.plane(index), STILL)
+        self._unwatched = self.last + 1
 
     def flush(self) -> None:
         if self.filming:

@@ -1,8 +1,9 @@
 """Any video file as upright pictures at 25 fps, chosen by their timestamps."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ SELF_CONTAINED = {"format_whitelist": f"{VIDEO_FORMATS},{SOUND_FORMATS}", "proto
 MAX_BAD_PACKETS = 25
 MAX_CLOCK_JUMP_SECONDS = 10
 MAX_CLOCK_SLIP_SECONDS = 0.5
+MATROSKA_SEGMENT = re.compile(rb"\x1a\x45\xdf\xa3.{1,99}?\x18\x53\x80\x67\x01(.{7})", re.DOTALL)
+_STEADY_CLOCKS: dict[tuple[int, int], bool] = {}  # by file, so that its many clips share one reading of it
 
 
 class Timed(NamedTuple):
@@ -66,6 +69,9 @@ class Video:
             if not span.allows(_stated_seconds(container) * FPS):
                 _check_length(span, container, stream)
                 container, stream = files.enter_context(self._open())
+            if span.first > FPS and _clock_may_jump(container):
+                self._seekable = self._has_steady_clock()
+                container, stream = files.enter_context(self._open())
             frames = self._timed(container, stream)
             shown = next(frames, None)
             if shown is None:
@@ -80,6 +86,22 @@ class Video:
                 shown = following
             yield shown, shown.time + _duration(shown.frame, stream)
             _check_complete(container, stream, shown)
+            if (stated := _stated_bytes(self._reader)) > self._reader.size:
+                raise _damaged(f"it is truncated at {self._reader.size:,} of {stated:,} bytes")
+
+    def _has_steady_clock(self) -> bool:
+        """In recordings that were joined end to end, seeking by timestamp would land in the wrong one."""
+        self._reader.seek(0)
+        file = self._reader.size, hash(self._reader.read(2**16))
+        if file not in _STEADY_CLOCKS:
+            with self._open() as (container, stream):
+                ticks = (packet.dts for packet in _packets(container, stream) if packet.dts is not None)
+                steps = ((later - earlier) * _tick(stream) for earlier, later in pairwise(ticks))
+                steady = all(-MAX_CLOCK_SLIP_SECONDS < step < MAX_CLOCK_JUMP_SECONDS for step in steps)
+            if self._reader.failure:  # only a part was seen
+                raise self._reader.failure
+            _STEADY_CLOCKS[file] = steady
+        return _STEADY_CLOCKS[file]
 
     def _seek(
         self, container: InputContainer, stream: av.VideoStream, origin: float, start: float
@@ -216,6 +238,17 @@ def _check_complete(container: InputContainer, stream: av.VideoStream, last: Tim
     seconds = last.stamp - (stream.start_time or 0) * _tick(stream) + _duration(last.frame, stream)
     if stated > seconds + 0.5:
         raise _damaged(f"it is truncated at {seconds:.1f} of {stated:.1f} s")
+
+
+def _stated_bytes(reader: Reader) -> int:
+    """The least that an AVI, MKV or WebM file must hold, by its header; 0 if it was written as a stream."""
+    reader.seek(0)
+    head = reader.read(128) or b""
+    if segment := MATROSKA_SEGMENT.match(head):
+        size = segment[1]
+    else:
+        size = head[4:8][::-1] if head.startswith(b"RIFF") else b""
+    return int.from_bytes(size) if size.strip(b"\xff") else 0
 
 
 def _damaged(cause: str) -> VideoError:
