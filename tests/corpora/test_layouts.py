@@ -58,6 +58,14 @@ def test_folders_may_name_splits_above_or_below_the_labels(tmp_path, names):
     }
 
 
+@pytest.mark.parametrize("stray", ["eval/yes/1.mp4", "train/1.mp4", "to do/1.mp4"])
+def test_a_stray_video_does_not_turn_the_splits_into_labels(tmp_path, stray):
+    for name in ("train/yes/1.mp4", "train/no/1.mp4", "test/no/1.mp4", stray):
+        write(tmp_path / name, "video")
+    with pytest.raises(LiprayError, match=f"{stray} is not filed as SPLIT/LABEL/VIDEO"):
+        listed(tmp_path, "folders")
+
+
 def test_grid_sentences_are_spelt_by_their_names_in_either_layout(tmp_path):
     for name in ("s1/lgwz9n.mpg", "s3/video/mpg_6000/lgwz9n.mpg", "s3/swiczn.mpg", "s3/notes.mpg"):
         write(tmp_path / name, "video")

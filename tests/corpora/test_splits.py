@@ -5,7 +5,7 @@ import pytest
 
 from lipray.config.data import DataConfig
 from lipray.corpora.clip import SPLITS, Clip
-from lipray.corpora.splits import assign_splits, hold_out_speakers, possible_copies
+from lipray.corpora.splits import assign_splits, hold_out_speakers, possible_copies, repeated_in_test
 from lipray.errors import LiprayError
 
 
@@ -124,3 +124,12 @@ def test_test_speakers_replace_the_earlier_test_set():
     assert {id for id, name in splits.items() if name == "test"} == {c.id for c in clips if c.speaker == "s3"}
     with pytest.raises(LiprayError, match="test speaker s77"):
         hold_out_speakers(clips, ["s77"])
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "leaks"), [(10.1, 12.1, True), (None, None, True), (11.8, 14, False), (20, None, False)]
+)
+def test_an_utterance_timed_twice_is_a_leak_and_a_repetition_is_not(start, end, leaks):
+    clips = make(1, path="/talk", split="train", start=10, end=12)
+    clips += make(1, "t", path="/talk", split="test", start=start, end=end)
+    assert list(repeated_in_test(clips)) == [("t0", "c0")] * leaks

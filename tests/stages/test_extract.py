@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -102,6 +103,12 @@ def test_impossible_times_are_rejected_without_decoding():
     assert fault_of_listing(replace(clip, end=None)) is None
 
 
+def test_a_clip_that_ends_long_after_its_video_is_rejected(local):
+    local.rows["c0"]["end"], local.rows["c1"]["end"] = "1", "5"  # of 0.48 s
+    (rejection,) = extract(local.recipe()).dataset.rejected().to_pylist()
+    assert (rejection["id"], rejection["reason"]) == ("c1.mp4#0.0-5.0", "bad_times")
+
+
 def test_too_many_rejections_fail_the_job_with_the_reasons(local):
     for number in range(5):
         local.put(f"c{number}", "no_face")
@@ -175,6 +182,20 @@ def test_made_splits_keep_copies_together_and_old_clips_in_place(local):
         local.put(f"new{number}", split="")
     assert splits().items() > first.items()
     assert list(splits(split={"test": 0.025}).values()).count("test") <= 2
+
+
+def test_grid_s_unseen_speakers_are_trained_on_again_once_that_setting_is_off(tmp_path):
+    for speaker, letter in product(("s1", "s3"), "abcdefghij"):
+        publish(locate(tmp_path / speaker / f"bba{letter}3s.mpg"), f"{speaker}{letter}".encode())
+
+    def splits_of_s1(unseen):
+        data = {"source": str(tmp_path), "format": "grid", "grid": {"unseen_speakers": unseen}}
+        data["crop"] = {"mode": "mouth", "size": 16}
+        dataset = extract(Recipe(name="grid", storage=str(tmp_path), task="word", data=data)).dataset
+        return {split for clip, split in dataset.splits_by_id().items() if clip.startswith("s1")}
+
+    assert splits_of_s1(unseen=True) == {"test"}
+    assert splits_of_s1(unseen=False) != {"test"}
 
 
 def test_the_same_content_in_train_and_test_is_an_error(local):
@@ -263,6 +284,7 @@ def test_a_withdrawn_clip_is_really_gone_after_cleaning(tmp_path, storage):
         b"c3.mp4",
         (old.version_folder / "contact-sheet.png").read_bytes(),
     ]
+    publish(locate(storage) / "runs/corpus/abandoned/run.json", json.dumps({"dataset": old.id}).encode())
     del corpus.rows["c3"]
     assert "such as c3.mp4. Run `lipray extract`" in clean(corpus.recipe()).summary()
     new = extract(corpus.recipe()).dataset
@@ -277,7 +299,7 @@ def test_a_withdrawn_clip_is_really_gone_after_cleaning(tmp_path, storage):
 
 def test_cleaning_spares_a_reader_and_an_unfinished_run(corpus):
     old = extract(corpus.recipe()).dataset
-    del corpus.rows["c3"]
+    corpus.rows["c3"]["text"] = "no"
     extract(recipe := corpus.recipe())
     with old.in_use():
         assert f"process {os.getpid()}" in clean(recipe).summary()
@@ -287,6 +309,15 @@ def test_cleaning_spares_a_reader_and_an_unfinished_run(corpus):
     assert len(rows(old)) == 20
     publish(run / "result.json", b"{}")
     assert clean(recipe).files == 5  # a shard, and the version's four files
+
+
+def test_cleaning_says_that_a_replaced_video_s_crop_is_still_there(local):
+    extract(local.recipe())
+    local.put("c3", seed="with-the-face-blurred")
+    assert "such as c3.mp4. Run `lipray extract`" in clean(local.recipe()).summary()
+    for video in local.folder.glob("*.mp4"):
+        video.unlink()
+    assert "still has 20 clips" in clean(local.recipe()).summary()
 
 
 def test_cleaning_refuses_while_an_extraction_runs(local):

@@ -18,6 +18,7 @@ from lipray.storage import Location, locate
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".f4v"),
     *(".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".mxf", ".dv", ".ogv", ".gif", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".m2v", ".m2t", ".mpe", ".divx", ".ogm", ".ivf", ".nut"),
 )
 CROP_SUFFIXES = (".npz", ".npy")
 _MAX_FOLDERS_LISTED_SINGLY = 64

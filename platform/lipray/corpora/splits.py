@@ -81,6 +81,25 @@ def assign_splits(
     return [_in_split(clip, chosen[clip.id], shares) for clip in clips]
 
 
+def repeated_in_test(clips: Sequence[Clip]) -> Iterator[tuple[str, str]]:
+    """Ids of a test clip and a training clip that are the same utterance, timed a little differently."""
+    tested = defaultdict(list)
+    for clip in clips:
+        if clip.split == "test" and clip.stamp and clip.text:
+            tested[clip.path, clip.text].append(clip)
+    for clip in clips:
+        for other in tested.get((clip.path, clip.text), ()) if clip.split == "train" else ():
+            # Neighbours may share their margins, and so only a shared middle counts.
+            if not (clip.boundary or other.boundary) and _has_middle_of(clip, other):
+                yield other.id, clip.id
+
+
+def _has_middle_of(clip: Clip, other: Clip) -> bool:
+    if clip.end is None or other.end is None:
+        return max(clip.start or 0, other.start or 0) < min(clip.end or math.inf, other.end or math.inf)
+    return (clip.start or 0) < ((other.start or 0) + other.end) / 2 < clip.end
+
+
 def _in_split(clip: Clip, chosen: Split, made: Collection[Split]) -> Clip:
     """The corpus's own split stands, except that a validation set may be made out of its training set."""
     lent = clip.split == "train" and chosen == "val" and "val" in made

@@ -12,7 +12,15 @@ from lipray.config.recipe import Recipe
 from lipray.corpora import Clip
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset, dataset_folder
-from lipray.shards.files import FAILED_ATTEMPT, MANIFEST, PARALLEL_REQUESTS, SHARDS, VERSIONS, names_in
+from lipray.shards.files import (
+    FAILED_ATTEMPT,
+    MANIFEST,
+    PARALLEL_REQUESTS,
+    SHARDS,
+    VERSIONS,
+    names_in,
+    records_of,
+)
 from lipray.shards.holds import Hold, hold
 from lipray.stages.extract_plan import Shards, crop_keys, storable_clips, survey
 from lipray.storage import locate, storage_errors
@@ -31,7 +39,8 @@ class Cleaning:
 
 def clean(recipe: Recipe) -> Cleaning:
     """Spare the current dataset, what unfinished jobs read, and an interrupted extraction's work."""
-    folder, remarks = dataset_folder(recipe.storage, recipe.name), []
+    folder, runs = dataset_folder(recipe.storage, recipe.name), locate(recipe.storage) / "runs" / recipe.name
+    remarks = []
     try:
         listed = [clip for clip in storable_clips(recipe) if clip.stamp]
     except LiprayError as error:  # a corpus that is gone is no reason to keep old crops
@@ -44,25 +53,21 @@ def clean(recipe: Recipe) -> Cleaning:
             if busy := next((other for other in others if other.purpose == "extract"), None):
                 raise LiprayError(f"process {busy.pid} on {busy.host} is extracting; clean when it has ended")
             current = Dataset.find(folder)
-            spared = list(
-                _still_needed(folder, current, others, locate(recipe.storage) / "runs" / recipe.name)
-            )
+            spared = list(_still_needed(folder, current, others, runs, listed or []))
             remarks += [f"Kept the older dataset {dataset.id}: {why}" for dataset, why in spared]
             versions = [dataset for dataset, _ in spared] + ([current] if current else [])
-            stored = survey(folder, current)
-            sizes = _delete_all_but(
-                folder, versions, _uncommitted_work(stored, current, listed or [], recipe)
-            )
-    if current and listed is not None and (gone := _unlisted(stored, current, listed)):
-        remarks.append(
-            f"The current dataset still has {len(gone):,} clips that the corpus no longer has, such as "
-            f"{min(gone)}. Run `lipray extract`, then clean again."
-        )
+            work = _uncommitted_work(survey(folder, current), current, listed or [], recipe)
+            sizes = _delete_all_but(folder, versions, work)
+            if current and listed is not None and (gone := _withdrawn(current, listed)):
+                remarks.append(
+                    f"The current dataset still has {len(gone):,} clips that were since removed or changed, "
+                    f"such as {min(gone)}. Run `lipray extract`, then clean again."
+                )
     return Cleaning(len(sizes), sum(sizes) / 1e6, remarks)
 
 
 def _still_needed(
-    folder: UPath, current: Dataset | None, holds: Iterable[Hold], runs: UPath
+    folder: UPath, current: Dataset | None, holds: Iterable[Hold], runs: UPath, listed: list[Clip]
 ) -> Iterator[tuple[Dataset, str]]:
     """The older versions that must stay, each with the reason."""
     readers = {each.version: each for each in holds}
@@ -80,7 +85,10 @@ def _still_needed(
                 dataset,
                 f"process {reader.pid} on {reader.host} is reading it. Clean again when it has ended.",
             )
-        elif (run := unfinished.get(dataset.id)) and not (current and current.id == dataset.id):
+            continue
+        # A run goes on only if extraction gives its dataset again, which it cannot once a clip is withdrawn.
+        run = unfinished.get(dataset.id)
+        if run and not (current and current.id == dataset.id) and not _withdrawn(dataset, listed):
             yield dataset, f"an unfinished run trains on it. To give that up, delete {run} and clean again."
 
 
@@ -88,15 +96,16 @@ def _uncommitted_work(
     stored: Shards, current: Dataset | None, listed: list[Clip], recipe: Recipe
 ) -> set[str]:
     """Shards that have crops which the next extraction will want, and none that it will not."""
-    wanted = set(crop_keys(listed, recipe))
+    wanted = set(crop_keys(listed, recipe.data.crop))
     missing = wanted - {row.facts.crop_key for name in _shards_of(current) for row in stored.get(name, [])}
     keys = {name: {row.facts.crop_key for row in rows} for name, rows in stored.items()}
     return {name for name, held in keys.items() if held <= wanted and held & missing}
 
 
-def _unlisted(stored: Shards, current: Dataset, listed: list[Clip]) -> set[str]:
-    held = {row.labels.id for name in _shards_of(current) for row in stored.get(name, [])}
-    return held - {clip.id for clip in listed}
+def _withdrawn(dataset: Dataset, listed: list[Clip]) -> list[str]:
+    """Its clips that the corpus no longer has, or whose files were replaced, as when a face is cut out."""
+    keys = set(crop_keys(listed, dataset.crop))
+    return [clip for clip, key in records_of(dataset.index(), ["id", "crop_key"]) if key not in keys]
 
 
 def _shards_of(dataset: Dataset | None) -> list[str]:

@@ -15,9 +15,11 @@ from functools import partial
 from upath import UPath
 
 from lipray.config.cluster import Cluster
+from lipray.config.data import DataConfig
 from lipray.config.recipe import Recipe
 from lipray.corpora import Clip
-from lipray.corpora.splits import assign_splits, possible_copies
+from lipray.corpora.grid import UNSEEN_SPEAKERS
+from lipray.corpora.splits import assign_splits, possible_copies, repeated_in_test
 from lipray.errors import LiprayError
 from lipray.progress import progress_bar
 from lipray.shards.commit import commit
@@ -69,24 +71,32 @@ class Extraction:
 def extract(recipe: Recipe, cluster: Cluster) -> Extraction:
     """Bring the recipe's dataset up to date with its corpus. Call it inside `ray_session()`."""
     folder = dataset_folder(recipe.storage, recipe.name)
-    workers = cluster.extract.workers
+    workers, data = cluster.extract.workers, _as_split(recipe.data)
     clips = storable_clips(recipe)
     with storage_errors(), hold(folder, "extract"):
         current = Dataset.find(folder)
         clips = assign_splits(
             clips,
-            recipe.data,
-            earlier=current.splits_by_id() if current and current.manifest.split == recipe.data.split else {},
+            data,
+            earlier=current.splits_by_id() if current and current.manifest.split == data.split else {},
             digests=_hash_possible_copies(clips, folder, workers),
             task=recipe.task,
         )
+        _refuse_leaks(list(repeated_in_test(clips)))
         plan = make_plan(clips, recipe, survey(folder, current), _rejections(current))
         decoded = _carry_out(plan, recipe, folder, workers, listed=len(clips))
-        _refuse_leaks(plan.shards)
-        dataset = commit(folder, plan.shards, plan.rejections, recipe.data)
+        _refuse_leaks(_same_pixels(plan.shards))
+        dataset = commit(folder, plan.shards, plan.rejections, data)
         (folder / FAILED_ATTEMPT).unlink(missing_ok=True)
     kept = sum(dataset.manifest.counts.values())
     return Extraction(dataset, kept, kept - decoded, _reasons(plan.rejections))
+
+
+def _as_split(data: DataConfig) -> DataConfig:
+    """With all that decides the split in `split`, so that a dataset made by another rule hands none down."""
+    if data.format != "grid" or not data.grid.unseen_speakers or data.split.test_speakers:
+        return data
+    return data.model_copy(update={"split": data.split.model_copy(update={"test_speakers": UNSEEN_SPEAKERS})})
 
 
 def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | None) -> dict[str, str]:
@@ -144,16 +154,20 @@ def _refuse_too_many(rejections: Sequence[Rejection], listed: int, recipe: Recip
     )
 
 
-def _refuse_leaks(shards: Shards) -> None:
+def _same_pixels(shards: Shards) -> list[tuple[str, str]]:
     rows = [row for rows in shards.values() for row in rows]
     trained = {row.facts.crop_digest: row.labels.id for row in rows if row.labels.split == "train"}
-    leaks = [row for row in rows if row.labels.split == "test" and row.facts.crop_digest in trained]
+    tested = [(row.labels.id, row.facts.crop_digest) for row in rows if row.labels.split == "test"]
+    return [(clip, trained[digest]) for clip, digest in tested if digest in trained]
+
+
+def _refuse_leaks(leaks: Sequence[tuple[str, str]]) -> None:
+    """Each is the id of a test clip, and of its twin in train."""
     if leaks:
-        leak = min(leaks)
-        twin = trained[leak.facts.crop_digest]
+        leak, twin = min(leaks)
         others = f", and {len(leaks) - 1:,} more test clips have copies in train" if len(leaks) > 1 else ""
         raise LiprayError(
-            f"{leak.labels.id} (test) has the same content as {twin} (train){others}. "
+            f"{leak} (test) has the same content as {twin} (train){others}. "
             "Remove one of each pair, or put both in one split."
         )
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from upath import UPath
 
+from lipray.config.crop import CropConfig
 from lipray.config.recipe import Recipe
 from lipray.corpora import SPLITS, Clip, list_clips
 from lipray.errors import Reason, VideoError
@@ -18,6 +19,7 @@ from lipray.units import FPS
 from lipray.vision import CROP_VERSION
 
 Shards = dict[str, list[Row]]
+END_SLACK_SECONDS = 1  # people round an end up
 
 
 class Order(NamedTuple):
@@ -65,9 +67,9 @@ def survey(folder: UPath, current: Dataset | None) -> Shards:
         return shards | dict(zip(others, rows, strict=True))
 
 
-def crop_keys(clips: Iterable[Clip], recipe: Recipe) -> list[str]:
+def crop_keys(clips: Iterable[Clip], crop: CropConfig) -> list[str]:
     """For each clip, a hash of all that its pixels depend on."""
-    settings = fingerprint(recipe.data.crop.model_dump_json(), CROP_VERSION)
+    settings = fingerprint(crop.model_dump_json(), CROP_VERSION)
     return [fingerprint(c.id, c.stamp, c.start, c.end, c.cropped, settings) for c in clips]
 
 
@@ -77,7 +79,7 @@ def make_plan(clips: Sequence[Clip], recipe: Recipe, stored: Shards, rejected: I
     crops = {row.facts.crop_key: (name, row.facts) for name in reversed(stored) for row in stored[name]}
     verdicts = {rejection.key: rejection for rejection in rejected}
     wanted: dict[tuple[Labels, str], Order] = {}
-    for clip, key in zip(clips, crop_keys(clips, recipe), strict=True):
+    for clip, key in zip(clips, crop_keys(clips, recipe.data.crop), strict=True):
         name, facts = crops.get(key, ("", None))
         if fault := fault_of_listing(clip) or (facts and fault_of_crop(clip, facts, recipe)):
             plan.rejections.append(reject(clip, fault))
@@ -136,10 +138,14 @@ def fault_of_crop(clip: Clip, facts: CropFacts, recipe: Recipe) -> VideoError | 
     """What the text or the limits, which can change after a crop is stored, have against it."""
     if facts.frames > recipe.limits.max_clip_seconds * FPS + 1:
         return VideoError(Reason.TOO_LONG, f"{clip.path} is longer than limits.max_clip_seconds; raise that")
+    # A window around a word may overhang. Any other clip that does so has lost some of what its text says.
+    ends = (clip.start or 0) + facts.frames / FPS
+    if clip.end is not None and not clip.boundary and clip.end > ends + END_SLACK_SECONDS:
+        message = f"{clip.path} ends at {ends:g} s, before the clip's end at {clip.end:g} s; check its times"
+        return VideoError(Reason.BAD_TIMES, message)
     # CTC separates doubled letters with a blank, so "green" takes six frames.
-    if recipe.task == "sentence" and facts.frames < len(clip.text) + sum(
-        a == b for a, b in pairwise(clip.text)
-    ):
+    doubles = sum(a == b for a, b in pairwise(clip.text))
+    if recipe.task == "sentence" and facts.frames < len(clip.text) + doubles:
         message = (
             f"{clip.path} has {facts.frames} frames, too few to spell its text; check the text and times"
         )
