@@ -81,14 +81,24 @@ def judged(ms, found, inputs, texts, labels, model):
     return Outcome(ms, errors / len(" ".join(texts).split()), log_prob, guided_score)
 
 
-def run_lipray(labels, width, shared, inputs):
+def lipray_decoder(labels, width, shared):
     guidance = shared and Guidance(
         words=shared["words"],
         language_model=Path(shared["arpa"]),
         language_model_weight=shared["weight"],
         word_bonus=shared["bonus"],
     )
-    decoder = BeamDecoder(labels, 0, width, guidance)
+    return BeamDecoder(labels, 0, width, guidance)
+
+
+def count_optimal(labels, shared, clips):
+    """In how many clips the narrowest beam finds the text that exact search proves best."""
+    decoder = lipray_decoder(labels, min(WIDTHS), shared)
+    return sum(decoder.decode(clip)[0].text == decoder.decode_exact(clip)[0].text for clip in clips)
+
+
+def run_lipray(labels, width, shared, inputs):
+    decoder = lipray_decoder(labels, width, shared)
     decoder.decode(inputs[0][:1])  # loads the compiled search
     return timed(lambda scores: decoder.decode(scores)[0].text, inputs)
 
@@ -139,6 +149,7 @@ def main(peers_python: Path, manifest: Path, scores: list[Path]):
     print("Each cell: time for one input, WER, exact CTC score (and that with the language model's).\n")
     print("| Scores | Frames | Beam | Guided | lipray | Ratio |", " | ".join(PEERS), "|")
     print("|---" * (6 + len(PEERS)) + "|")
+    notes = []
     with tempfile.TemporaryDirectory() as folder:
         for path in scores:
             data = np.load(path)
@@ -150,6 +161,9 @@ def main(peers_python: Path, manifest: Path, scores: list[Path]):
                 row = [path.stem, len(case[0][0]), width, "yes" if shared else "no"]
                 row += compare(peers_python, Path(folder), labels, width, shared, *case)
                 print("|", " | ".join(map(str, row)), "|", flush=True)
+            counts = [count_optimal(labels, shared, clips) for shared in (None, guided)]
+            notes.append(f"{path.stem}: of {len(clips)} clips, provably best (plain, guided) in {counts}")
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -80,10 +79,10 @@ class BeamDecoder:
                 f"there are {len(lengths)} lengths for a batch of {len(log_probs)}; "
                 "give scores as (batch, frames, tokens), and one length for each"
             )
-        results, lengths = [], lengths.tolist() if hasattr(lengths, "tolist") else lengths
+        results = []
         for index, (scores, length) in enumerate(zip(log_probs, lengths, strict=True)):
             # Some toolkits give shares of the longest, where 1.0 means all frames and not one.
-            if not isinstance(length, Integral) or not 0 <= length <= len(scores):
+            if not _is_integer(length) or not 0 <= length <= len(scores):
                 raise LiprayError(
                     f"lengths[{index}] is {length}; give an integer count of frames from 0 to {len(scores)}"
                 )
@@ -120,6 +119,10 @@ def _default_margin(guidance: Guidance) -> float:
     if guidance.phrases is not None or guidance.grammar is not None:
         return GRAMMAR_MARGIN
     return GUIDED_MARGIN if guidance.steers else PLAIN_MARGIN
+
+
+def _is_integer(number: Any) -> bool:
+    return isinstance(number.item() if hasattr(number, "item") else number, int)
 
 
 def _positive(name: str, count: int) -> int:

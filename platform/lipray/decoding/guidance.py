@@ -68,8 +68,8 @@ class Guidance:
     def from_config(cls, config: DecodeConfig) -> Self:
         """Reads the files that the settings name."""
         settings = config.model_dump(include=set(cls.__dataclass_fields__))
-        files = {name: locate(value) for name, value in settings.items() if isinstance(value, str)}
-        return cls(**settings | files)
+        settings |= {name: locate(value) for name, value in settings.items() if isinstance(value, str)}
+        return cls(**settings)
 
     @property
     def describes_language(self) -> bool:
@@ -84,7 +84,8 @@ class Guidance:
         if other.describes_language or other == Guidance():
             return other
         given = {name: value for name, value in vars(other).items() if value is not None}
-        return replace(self, **given | {"boost": self.boost + other.boost})
+        given["boost"] = self.boost + other.boost
+        return replace(self, **given)
 
     def __repr__(self) -> str:
         parts = [
