@@ -46,6 +46,15 @@ def test_flat_scores_are_uncertain_whatever_the_validation_set(count, clarity):
     assert not decoder.read(log_softmax([20, 0, 0, 0, 0])).uncertain
 
 
+def test_misread_validation_clips_do_not_lower_the_line():
+    right, misread = np.log([0.96, 0.01, 0.01, 0.01, 0.01]), np.log([0.2, 0.3, 0.2, 0.15, 0.15])
+    decoder = WordDecoder.fit(
+        CLASSES, DecodeConfig(), val_scores=[right] * 80 + [misread] * 20, val_texts=["ABOUT"] * 100
+    )
+    assert not decoder.read(np.log([0.98, 0.005, 0.005, 0.005, 0.005])).uncertain
+    assert decoder.read(np.log([0.6, 0.1, 0.1, 0.1, 0.1])).uncertain
+
+
 def test_top_k_is_ranked():
     reading = fit(n_best=3).read(np.log([0.05, 0.6, 0.25, 0.02, 0.08]))
     assert (reading.text, reading.confidence) == ("BORDER", pytest.approx(0.6))
@@ -77,4 +86,5 @@ def test_spoiled_clips_that_stay_readable_do_not_condemn_real_ones():
     decoder = WordDecoder.fit(
         CLASSES, DecodeConfig(), val_scores=scores, val_texts=texts, unreadable_scores=clips(1, 100, 4)[0]
     )
-    assert np.mean([decoder.read(clip).uncertain for clip in scores]) < 0.1
+    readings = [(decoder.read(clip), text) for clip, text in zip(scores, texts, strict=True)]
+    assert sum(reading.uncertain for reading, text in readings if reading.text == text) <= 10

@@ -11,7 +11,6 @@ import numpy as np
 SLOPE_SPREAD, INTERCEPT_SPREAD = 0.3, 3.0
 MIN_SLOPE = 0.1  # however unlucky the validation set, better evidence never means less confidence
 MIN_CLIPS_FOR_QUANTILES = 10
-MOST_DOUBTED = 0.05  # as a share of the real validation clips
 
 
 @dataclass(frozen=True)
@@ -41,19 +40,19 @@ class Curve:
 
 
 def fit_readable(
-    prior: Curve, real: Sequence[float], spoiled: Sequence[float], surely_readable: float
+    prior: Curve, real: Sequence[float], spoiled: Sequence[float], surely_readable: float, most_doubted: float
 ) -> Curve:
     """The chance that input is of a kind that the model can read, from evidence on real and spoiled clips.
 
     An unknown speaker fits better than a spoiled clip does, so the midpoint between the two groups is raised
-    to `surely_readable`. But it never cuts off more than the worst few real clips: a weak model is not
-    that sure of anything, and some spoiled clips, such as "mum" backwards, are as readable as real ones.
+    to `surely_readable`. But it never cuts off more than the share `most_doubted` of the real clips: a weak
+    model is not that sure of anything, and some spoiled clips, such as "mum" backwards, stay readable.
     """
     curve = prior.fitted([(each, True) for each in real] + [(each, False) for each in spoiled])
     if len(real) < MIN_CLIPS_FOR_QUANTILES:
         return curve
     midpoint = min(
-        max(-curve.intercept / curve.slope, surely_readable), float(np.quantile(real, MOST_DOUBTED))
+        max(-curve.intercept / curve.slope, surely_readable), float(np.quantile(real, most_doubted))
     )
     return Curve(curve.slope, -curve.slope * midpoint)
 

@@ -14,6 +14,7 @@ from lipray.decoding.results import Alternative, Hypothesis, Reading, Word
 
 READABLE_PRIOR = Curve(3.0, -3.0)  # in doubt when the average character has a chance under 73 %
 SURELY_READABLE = log_odds(math.log(0.88))
+MOST_DOUBTED = 0.05  # of the real validation clips
 
 
 class Evidence(NamedTuple):
@@ -50,6 +51,7 @@ class Calibration:
             [evidence.support for evidence, _ in real],
             [evidence.support for evidence in spoiled if evidence.words],
             SURELY_READABLE,
+            MOST_DOUBTED,
         )
         return cls(readable, Curve().fitted(sentences), Curve().fitted(words))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from lipray.config.decode import DecodeConfig
 from lipray.decoding.alphabet import Alphabet, Normalise
-from lipray.decoding.calibration import Curve, fit_readable, log_odds, trust
+from lipray.decoding.calibration import Curve, fit_readable, log_odds
 from lipray.decoding.guidance import CACHED_GUIDANCES, Guidance
 from lipray.decoding.guide import allowed_language, word_boosts
 from lipray.decoding.results import NO_MATCH, Alternative, Reading
@@ -23,6 +23,8 @@ LOG_TEMPERATURES = np.linspace(-2.5, 2.5, 101)
 LOG_TEMPERATURE_SPREAD = 0.5
 READABLE_PRIOR = Curve(2.0, 1.0)  # in doubt when the answer has a chance under 38 %
 SURELY_READABLE = log_odds(math.log(0.9))
+# Of the validation clips that are read right. One word is thin evidence, so this is more than for sentences.
+MOST_DOUBTED = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,14 @@ class WordDecoder:
         truths = np.array([classes.get(normalise(text), -1) for text in val_texts], np.int64)
         scores = np.array(val_scores, float).reshape(-1, len(labels))
         temperature = _best_temperature(scores[truths >= 0], truths[truths >= 0])
+        # The misread clips would drag the line down to where a still face passes it.
+        read_right = scores[scores.argmax(axis=1) == truths]
         real, spoiled = (
             [log_odds(_tempered(np.asarray(clip, float), temperature).max()) for clip in clips]
-            for clips in (val_scores, unreadable_scores)
+            for clips in (read_right, unreadable_scores)
         )
-        calibration = Calibration(temperature, fit_readable(READABLE_PRIOR, real, spoiled, SURELY_READABLE))
+        readable = fit_readable(READABLE_PRIOR, real, spoiled, SURELY_READABLE, MOST_DOUBTED)
+        calibration = Calibration(temperature, readable)
         return cls(
             labels, Guidance.from_config(config), calibration, n_best=config.n_best, normalise=normalise
         )
@@ -105,11 +110,8 @@ class WordDecoder:
         if not ranked:
             return NO_MATCH
         # Not renormalised over what the guidance allows: it can make a class win, but not make it fit.
-        trusted = trust(self.calibration.readable, log_odds(scores.max()))
-        best, *others = (
-            Alternative(self.labels[index], trusted * math.exp(scores[index])) for index in ranked
-        )
-        uncertain = trusted < 1 or best.confidence < 0.5
+        best, *others = (Alternative(self.labels[index], math.exp(scores[index])) for index in ranked)
+        uncertain = min(best.confidence, self.calibration.readable(log_odds(scores.max()))) < 0.5
         return Reading(best.text, best.confidence, uncertain, alternatives=tuple(others))
 
     def to_files(self) -> dict[str, bytes]:
