@@ -37,6 +37,7 @@ def _direct(handle: DeploymentHandle[Any]) -> DeploymentHandle[Any]:
     # Serve has no setting for its channels, and runs a pickled copy of the code that opens them.
     ours = {name: partial(_channel, getattr(aio, name)) for name in ("insecure_channel", "secure_channel")}
     vars(grpc_utils)["aiogrpc"] = SimpleNamespace(**vars(aio) | ours)
+    handle._init(_run_router_in_separate_loop=False)  # saves two changes of thread in each call
     return handle.options(_by_reference=False)
 
 
@@ -58,16 +59,20 @@ class Dispatcher:
         settings: ServeResources,
     ) -> None:
         self._model, self._version, self._settings = model, fallback, settings
-        self._cropping, self._network = _direct(cropping), _direct(network)
+        self._cropping, self._network = cropping, network
         self._long_videos = Slots(settings.max_long_requests, "long videos")
 
     async def start(self) -> None:
         """Call this first, in the event loop that will serve."""
+        self._cropping, self._network = _direct(self._cropping), _direct(self._network)
         try:
             await self._adopt(await self._promoted())
         except Exception:
             await self._adopt(self._version)
         self._following = asyncio.create_task(self._follow())
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._cropping.shutdown_async(), self._network.shutdown_async())
 
     async def card(self) -> ModelCard:
         return self._card

@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import uvicorn
 from ray import serve
+from ray.serve.handle import DeploymentHandle
 
 from lipray.config.cluster import Cluster
 from lipray.errors import LiprayError
@@ -91,9 +93,10 @@ def _deployed(service: Service, version: str) -> Iterator[Dispatcher]:
     if ours := serve.context._get_global_client(raise_if_no_controller_running=False) is None:
         serve.start(proxy_location="Disabled")
     try:
-        handle = serve.run(cropping, name=name, route_prefix=None)
-        network = serve.get_deployment_handle("Network", name)
-        yield Dispatcher(service.model, version, handle, network, service.serve)
+        serve.run(cropping, name=name, route_prefix=None)
+        # Not the handles that Serve gives out: it would close those after their event loop has ended.
+        handles = DeploymentHandle[Any]("Cropping", name), DeploymentHandle[Any]("Network", name)
+        yield Dispatcher(service.model, version, *handles, service.serve)
     finally:
         if ours and serve.status().applications.keys() <= {name}:
             serve.shutdown()
@@ -113,7 +116,10 @@ def _answering(server: uvicorn.Server, listener: socket.socket, dispatcher: Disp
 
     def run() -> None:
         with asyncio.Runner(loop_factory=server.config.get_loop_factory()) as runner:
-            runner.run(answer())
+            try:
+                runner.run(answer())
+            finally:
+                runner.run(dispatcher.stop())
 
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(run)

@@ -20,7 +20,7 @@ function say(id, text) {
   $(id).hidden = !text && id !== "status"; // a screen reader follows only a status that stays in the page
 }
 
-const percent = (share) => (share < 0.005 ? "under 1%" : `${Math.round(100 * share)}%`);
+const percent = (share) => (share < 0.01 ? "under 1%" : share > 0.99 ? "over 99%" : `${Math.round(100 * share)}%`);
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
 async function call(path, options = {}) {
@@ -144,11 +144,12 @@ function play(seconds) {
 }
 
 function keepTime() {
-  const { currentTime: now, paused } = leader();
+  const { currentTime: now, paused, playbackRate } = leader();
   const mouth = $("mouth");
   if (mouth !== leader() && mouth.readyState && !mouth.seeking) {
     const target = Math.min(now, mouth.duration);
     if (Math.abs(mouth.currentTime - target) > (paused ? 0.02 : 0.12)) mouth.currentTime = target;
+    mouth.playbackRate = playbackRate;
     if (paused) mouth.pause();
     else if (mouth.paused && now < mouth.duration - 0.12) mouth.play().catch(() => {});
   }
