@@ -21,6 +21,12 @@ def test_paths_in_the_file_start_from_the_file(load, tmp_path):
     assert recipe.storage == str(tmp_path / "runs")
 
 
+def test_a_linked_manifest_stays_in_the_folder_of_the_link(load, tmp_path):
+    (tmp_path / "clips").mkdir()
+    (tmp_path / "clips" / "manifest.csv").symlink_to(tmp_path / "cache.csv")
+    assert load().data.source == str(tmp_path / "clips/manifest.csv")
+
+
 def test_paths_in_set_start_from_the_working_directory(load, tmp_path_factory, monkeypatch):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     monkeypatch.chdir(elsewhere)

@@ -88,6 +88,6 @@ def test_divergence_on_a_worker_reaches_the_user_as_one_message(ray_cluster, tmp
 
 def test_a_word_that_the_model_could_not_spell_stops_the_job_before_it_trains(tmp_path):
     path, dataset = write_recipe(tmp_path, tmp_path)
-    with pytest.raises(LiprayError, match="zebra"):
+    with pytest.raises(LiprayError, match="cannot spell"):
         train(load_recipe(path, ["decode.words=[ab, zebra]"]), ONE_WORKER, dataset)
     assert not (tmp_path / "runs").exists()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import add
 
 import torch
 import torch.nn.functional as F
@@ -82,7 +83,8 @@ class TemporalConv(nn.Conv1d):
         # One wide product for all taps is quicker than a convolution with so few outputs.
         taps = F.pad(F.linear(input, self.weight.mT.flatten(0, 1)), (0, 0, reach, reach))
         shifted = taps.unflatten(2, (-1, kernel)).unbind(3)
-        return reduce(torch.add, (tap.narrow(1, i * dilation, frames) for i, tap in enumerate(shifted)))
+        total: Tensor = reduce(add, (tap.narrow(1, i * dilation, frames) for i, tap in enumerate(shifted)))
+        return total
 
 
 class Branches(nn.Module):

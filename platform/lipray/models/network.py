@@ -52,7 +52,7 @@ class Network(nn.Module):
         repeated = (backends.Block, released.Layer) if backend else ()
         for part in self.modules():
             if isinstance(part, (Frontend, *repeated)):
-                part.forward = _compiled_for_any_length(part.forward)  # type: ignore[method-assign]
+                part.forward = _compiled_for_any_length(part.forward)
 
 
 def _compiled_for_any_length(forward: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:

@@ -105,7 +105,7 @@ def _freeze(network: Network, bf16: bool) -> Network:
     """Fold the front-end's BatchNorm, and cast the weights once instead of at every call."""
     network.eval().requires_grad_(False)
     for pair in [module for module in network.modules() if isinstance(module, ConvNorm)]:
-        pair[0], pair[1] = fuse_conv_bn_eval(*pair), nn.Identity()  # type: ignore[type-var, arg-type]
+        pair[0], pair[1] = fuse_conv_bn_eval(*pair), nn.Identity()
     for module in network.modules():
         if bf16 and isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear | SqueezeExcite):
             module.bfloat16()

@@ -5,9 +5,11 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from threading import Thread
+from typing import cast
 
 import ray
 import torch
+from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer, get_device
@@ -75,14 +77,14 @@ def _this_node() -> dict[str, str]:
 def _work(job: Job, run: Run, threads: int, news: Queue) -> None:
     torch.set_num_threads(threads)
     try:
-        loop.train(job, run, get_device(), _stream_rows, lambda status: news.actor.put_nowait.remote(status))
+        loop.train(job, run, get_device(), _stream_rows, news.put_nowait)
     except LiprayError as error:  # told to the driver, because Ray Train would only try again
         news.put(error)
 
 
 def _stream_rows(shards: Sequence[str]) -> Iterator[Row]:
     for block in read_shards(shards, COLUMNS).iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from block.to_pylist()
+        yield from cast(Table, block).to_pylist()
 
 
 def _start(trainer: TorchTrainer) -> Future[object]:

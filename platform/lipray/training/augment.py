@@ -56,7 +56,7 @@ class Dice:
 
     def integer(self, low: np.ndarray | int, high: np.ndarray | int) -> np.ndarray:
         """From `low` to `high`, both included."""
-        return (low + np.floor(self.uniform() * (high - low + 1))).astype(int)
+        return np.asarray(low + np.floor(self.uniform() * (high - low + 1)), int)
 
     def beta(self, alpha: float) -> np.ndarray:
         return self.rng.beta(alpha, alpha, self.size)[self.share]

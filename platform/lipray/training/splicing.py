@@ -20,7 +20,7 @@ LEARNING_SHARE = 0.15  # of the epochs, before the network is asked
 
 
 def find_cuts(network: Network, examples: list[Example], job: Job, team: Team) -> Tensor:
-    """(clips, most spaces) the frame of each space in a clip's text; zeros where the network miscounts them."""
+    """(clips, most spaces) the frame of each space in a clip's text; zeros if the network miscounts."""
     cuts = np.zeros((len(examples), max(example.text.count(" ") for example in examples)), np.int32)
     own = examples[team.rank :: team.size]
     scores = Scorer(network, team.device, job.train.precision)([example.pixels for example in own])
