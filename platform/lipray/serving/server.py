@@ -28,6 +28,7 @@ from lipray.stages.runtime import ray_session
 from lipray.storage import Location, locate
 
 DRAIN_SECONDS = 5  # that requests under way are given when the server stops
+KEEP_ALIVE_SECONDS = 90  # longer than load balancers keep an idle connection, so that they close it first
 
 
 @contextmanager
@@ -58,6 +59,7 @@ def serving(
             log_level="error",
             access_log=False,
             ws="none",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         stack.enter_context(_answering(uvicorn.Server(config), listener, dispatcher))
