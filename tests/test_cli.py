@@ -24,6 +24,15 @@ def test_training_and_decoding_import_on_a_bare_pytorch_machine():
     assert modules & {"av", "botocore", "mediapipe", "ray", "s3fs", "torch"} == {"torch"}
 
 
+def test_missing_s3_credentials_are_no_traceback(monkeypatch, tmp_path):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    done = python("-m", "lipray", "models", "list", "s3://tests/models/ward")
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: S3 failed: Unable to locate credentials")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -66,4 +66,4 @@ def test_a_recipe_makes_a_model_from_its_corpus(name, ray_cluster, tmp_path, mon
     assert extraction.rejected == 0
     assert crop.shape[1:] == ((122, 122) if name == "lrw1000" else (96, 96))
     assert scores.shape == ((len(crop),) if recipe.task == "sentence" else ()) + (len(reader.labels),)
-    assert math.isfinite(training.metrics["val_loss"])
+    assert 0 < training.metrics["val_loss"] < math.inf

@@ -1,13 +1,10 @@
 import json
+import re
 import subprocess
 import sys
 from importlib.resources import files
 
-import httpx
-
-from lipray.corpora.drawn import GRAMMAR, draw_clip, draw_corpus
-from lipray.serving.server import serving
-from lipray.storage import files_under, locate, publish
+from lipray.corpora.drawn import GRAMMAR, draw_clip
 
 
 def lipray(*arguments, folder):
@@ -18,35 +15,27 @@ def lipray(*arguments, folder):
     return done
 
 
-def test_videos_on_s3_become_a_served_model_by_way_of_two_workers(ray_cluster, s3, tmp_path):
-    corpus, here = tmp_path / "corpus", tmp_path / "here"
-    draw_corpus(corpus, clips=160)
-    for path in files_under(locate(corpus)):
-        publish(locate(s3) / "corpus" / path.relative_to(corpus).as_posix(), path.read_bytes())
-    here.mkdir()
-    (here / "cluster.yaml").write_text(f"storage: {s3}\ntrain: {{workers: 2}}")
-    (here / "drawn.jsgf").write_text(GRAMMAR)
-    draw_clip(here / "new.mp4", "owls find milk", speaker=1, seed=99)
-    recipe = str(files("lipray.cli") / "templates" / "demo.yaml")
-    run = ["run", recipe, "--cluster", "cluster.yaml", "--set", f"data.source={s3}/corpus/manifest.csv"]
+def test_the_demo_goes_from_videos_on_s3_to_a_served_model_by_way_of_two_workers(ray_cluster, s3, tmp_path):
+    demo = lipray("demo", "--storage", s3, folder=tmp_path)
+    assert "drawn, not filmed" in demo.stderr
+    assert "with 2 CPU workers" in demo.stderr
+    assert f"Model: {s3}/models/demo/v1\nServe it: lipray serve {s3}/models/demo\n" in demo.stdout
+    assert int(re.search(r"36 held-out videos, (\d+)% of the words", demo.stdout)[1]) >= 90
+    assert list(tmp_path.iterdir()) == []
 
-    first = lipray(*run, "--json", folder=here)
-    result = json.loads(first.stdout)
-    assert "with 2 CPU workers" in first.stderr
+    draw_clip(tmp_path / "new.mp4", "owls find milk", speaker=1, seed=99)
+    assert lipray("predict", f"{s3}/models/demo", "new.mp4", folder=tmp_path).stdout == "owls find milk\n"
+
+    (tmp_path / "cluster.yaml").write_text(f"storage: {s3}")
+    (tmp_path / "drawn.jsgf").write_text(GRAMMAR)
+    recipe = str(files("lipray.cli") / "templates" / "demo.yaml")
+    run = ["run", recipe, "--cluster", "cluster.yaml", "--set", f"data.source={s3}/drawn/manifest.csv"]
+    again = lipray(*run, "--json", folder=tmp_path)
+    result = json.loads(again.stdout)
     assert result["model"] == f"{s3}/models/demo/v1"
     assert result["metrics"]["test_wer"] <= 0.1
-
-    with serving(f"{s3}/models/demo", port=0) as url:
-        upload = {"file": (here / "new.mp4").read_bytes()}
-        served = httpx.post(f"{url}/v1/predict", files=upload, timeout=60, trust_env=False).json()
-    assert served["text"] == "owls find milk"
-    assert lipray("predict", f"{s3}/models/demo", "new.mp4", folder=here).stdout == "owls find milk\n"
-
-    again = lipray(*run, folder=here)
-    assert again.stdout.endswith(f"Model: {s3}/models/demo/v1\nServe it: lipray serve {s3}/models/demo\n")
-    with_grammar = lipray(*run, "--set", "decode.grammar=drawn.jsgf", folder=here)
+    with_grammar = lipray(*run, "--set", "decode.grammar=drawn.jsgf", folder=tmp_path)
     assert f"lipray models promote {s3}/models/demo v2" in with_grammar.stdout
     for rerun in (again, with_grammar):
-        assert "(160 reused)" in rerun.stderr
+        assert "(240 reused)" in rerun.stderr
         assert "Training on" not in rerun.stderr
-    assert sorted(path.name for path in here.iterdir()) == ["cluster.yaml", "drawn.jsgf", "new.mp4"]

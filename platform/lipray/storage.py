@@ -45,9 +45,22 @@ def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(draft, target)
+        if replace:
+            draft.replace(target)
+        else:
+            _create(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _create(draft: Path, target: Path) -> None:
+    try:
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:  # exFAT and many network mounts have no links, so the file is empty for a moment
+        target.touch(exist_ok=False)
+        draft.replace(target)
 
 
 @contextmanager

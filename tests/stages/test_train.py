@@ -2,6 +2,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -84,6 +85,13 @@ def test_divergence_on_a_worker_reaches_the_user_as_one_message(ray_cluster, tmp
     path, dataset = write_recipe(tmp_path, tmp_path, epochs=2, learning_rate=1e30, memory_gb=0)
     with pytest.raises(LiprayError, match=r"^the loss is nan by step 4: training has diverged"):
         train(load_recipe(path), ONE_WORKER, dataset)
+
+
+def test_a_worker_that_keeps_failing_ends_the_job_with_its_cause(ray_cluster, tmp_path):
+    path, dataset = write_recipe(tmp_path, tmp_path)
+    Path(dataset.shards("train")[0]).unlink()
+    with pytest.raises(LiprayError, match=r"^training failed at every restart: .*\.parquet.*\nRun it again"):
+        train(load_recipe(path), Cluster(train={"workers": 1, "max_failures": 0}), dataset)
 
 
 def test_a_word_that_the_model_could_not_spell_stops_the_job_before_it_trains(tmp_path):

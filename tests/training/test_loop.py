@@ -1,5 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -67,17 +68,28 @@ def test_a_killed_run_goes_on_from_its_checkpoint_to_the_same_weights(dataset, s
 def test_a_changed_recipe_dataset_or_code_is_another_run(dataset, tmp_path, monkeypatch):
     job = plan(dataset)
     same = job.fingerprint()
-    assert plan(dataset, checkpoint_minutes=7, memory_gb=0).fingerprint() == same
+    assert plan(dataset, checkpoint_minutes=7, memory_gb=9).fingerprint() == same
     others = [
         plan(dataset, epochs=3),
         plan(dataset, "word"),
+        plan(dataset, memory_gb=0),
         plan(dataset, model={"activation": "prelu"}),
         plan(flash_dataset(tmp_path, each=9)),
     ]
-    assert len({same, *(other.fingerprint() for other in others)}) == 5
+    assert len({same, *(other.fingerprint() for other in others)}) == 6
     read = Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * (path.name == "layers.py"))
     assert job.fingerprint() != same
+
+
+def test_a_misspelt_backend_is_named_before_any_worker_starts(dataset):
+    with pytest.raises(LiprayError, match=r"cannot import the back-end support\.backends:Typo"):
+        plan(dataset, model={"backend": {"kind": "support.backends:Typo"}}).fingerprint()
+
+
+def test_a_run_finishes_on_a_drive_without_hard_links(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.link", Mock(side_effect=PermissionError))
+    assert len(trained(plan(dataset), tmp_path)[0].history) == 2
 
 
 def test_two_drivers_write_apart_and_the_first_result_stands(dataset, tmp_path):

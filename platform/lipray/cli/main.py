@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from lipray.cli import crop, demo, evaluate, export, extract, fetch, init, models, predict, run, serve, transcribe
+from lipray.cli import (
+    crop,
+    demo,
+    evaluate,
+    export,
+    extract,
+    fetch,
+    init,
+    models,
+    predict,
+    run,
+    serve,
+    transcribe,
+)
 from lipray.errors import LiprayError
 
 app = typer.Typer(
@@ -42,5 +55,12 @@ def main() -> None:
     try:
         app(prog_name="lipray")
     except (LiprayError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(f"error: {error}")
+    except Exception as error:
+        from botocore.exceptions import BotoCoreError  # too slow to import for every command
+
+        if not isinstance(error, BotoCoreError):
+            raise
+        sys.exit(
+            f"error: S3 failed: {error}\nCheck the credentials and AWS_ENDPOINT_URL; finished work is kept."
+        )

@@ -12,16 +12,15 @@ from lipray.models.layers import Branches, Pointwise, make_activation
 from lipray.models.released import ReleasedTCN
 
 
-def make_backend(config: BackendConfig, channels: int, activation: Activation) -> nn.Module:
-    """A back-end maps `(x, mask)` to (batch, frames, width), and has that `width` as an attribute."""
-    kind = {"gru": BidirectionalGRU, "released": ReleasedTCN}.get(config.kind, TCN)
-    if config.is_custom:
-        try:
-            kind = resolve_name(config.kind)
-        except (ImportError, AttributeError) as error:
-            raise LiprayError(f"cannot import the back-end {config.kind}: {error}") from error
-    backend: nn.Module = kind(config, channels, activation)
-    return backend
+def backend_class(config: BackendConfig) -> type[nn.Module]:
+    """A back-end is made from `(config, channels, activation)`, and maps `(x, mask)` to its `width`."""
+    if not config.is_custom:
+        return {"gru": BidirectionalGRU, "released": ReleasedTCN}.get(config.kind, TCN)
+    try:
+        custom: type[nn.Module] = resolve_name(config.kind)
+    except (ImportError, AttributeError) as error:
+        raise LiprayError(f"cannot import the back-end {config.kind}: {error}") from error
+    return custom
 
 
 def layer_plan(config: BackendConfig) -> list[list[tuple[int, int]]]:

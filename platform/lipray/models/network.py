@@ -25,7 +25,8 @@ class Network(nn.Module):
         if self.frontend.flatten:  # a flattened map is too wide for every temporal convolution to read
             self.narrow = Pointwise(channels, config.backend.reduced, config.activation)
             channels = config.backend.reduced
-        self.backend = backends.make_backend(config.backend, channels + config.boundaries, config.activation)
+        backend = backends.backend_class(config.backend)
+        self.backend = backend(config.backend, channels + config.boundaries, config.activation)
         self.head = nn.Linear(self.backend.width, labels)  # type: ignore[arg-type]
 
     def forward(self, frames: Tensor, layout: Layout, flags: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ def _swap_nibbles(values: np.ndarray) -> None:
 
 
 def _sums(rows: np.ndarray, pixels: np.ndarray) -> None:
-    """Undo both differences. In NumPy this is a hundred calls, each of which makes training wait for the GIL."""
+    """Undo both differences. In NumPy this is a hundred calls, each making training wait for the GIL."""
     height, frames, width = rows.shape
     change = np.zeros((frames, width), np.uint8)
     for y in range(height):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from lipray.bundles.assembly import assemble, bundle_key, check_decoding
+from lipray.bundles.assembly import CALIBRATION_CLIPS, assemble, bundle_key, check_decoding
 from lipray.bundles.bundle import read_manifest
 from lipray.bundles.parent import plan_job
 from lipray.bundles.registry import Registry
@@ -25,10 +25,12 @@ class Training:
     metric: Metric
     metrics: dict[str, float]
     too_short: int
+    val_clips: int
 
     def summary(self) -> str:
         error = self.metrics[f"val_{self.metric}"]
-        return f"Validation {METRIC_NAMES[self.metric]}: {error:.1%}"
+        sample = f"a sample of {CALIBRATION_CLIPS}" if self.val_clips > CALIBRATION_CLIPS else self.val_clips
+        return f"Validation {METRIC_NAMES[self.metric]}: {error:.1%} on {sample} clips"
 
 
 def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
@@ -53,6 +55,5 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
         )
     registry.promote_if_first(version)
     model = registry.folder / version
-    return Training(
-        model, registry.promoted() == version, job.metric, read_manifest(model).metrics, job.too_short
-    )
+    promoted, metrics = registry.promoted() == version, read_manifest(model).metrics
+    return Training(model, promoted, job.metric, metrics, job.too_short, dataset.count("val"))

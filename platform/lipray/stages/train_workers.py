@@ -11,7 +11,7 @@ import ray
 import torch
 from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
@@ -109,7 +109,14 @@ def _follow(job: Job, news: Queue, outcome: Future[object]) -> None:
                 if isinstance(status, LiprayError):
                     raise status
                 show(status.step, _describe(job, status))
-    outcome.result()
+    try:
+        outcome.result()
+    except WorkerGroupError as error:
+        cause = str(next(iter(error.worker_failures.values()))).strip().splitlines()[-1]
+        raise LiprayError(
+            f"training failed at every restart: {cause}\n"
+            "Run it again to go on from the last checkpoint; with LIPRAY_RAY_LOGS=1 it shows the workers' output."
+        ) from error
 
 
 def _describe(job: Job, status: loop.Status) -> str:

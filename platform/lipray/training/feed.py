@@ -66,13 +66,12 @@ class Feed:
         self._example = partial(read_example, view=job.model.input)
         self.share = team.share(job.batch_size)
         self.shards = job.dataset.shards("train")
-        clip_gb = job.frames / job.clips * job.model.input.resize**2 / 1e9
-        fits = job.clips * clip_gb <= job.train.memory_gb or len(self.shards) < team.size
+        fits = job.fits_in_memory(job.clips) or len(self.shards) < team.size
         self.held = (
             sorted(map(self._example, self._trainable(self.shards)), key=attrgetter("id")) if fits else None
         )
         self.val_shards = job.dataset.shards("val")[team.rank :: team.size]
-        val_fits = job.dataset.count("val") / team.size * clip_gb <= job.train.memory_gb
+        val_fits = job.fits_in_memory(job.dataset.count("val") / team.size)
         self.held_val = list(self._read_val()) if val_fits else None
 
     def validation(self) -> Iterable[Example]:

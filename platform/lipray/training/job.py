@@ -4,7 +4,6 @@ import hashlib
 import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
-from pkgutil import resolve_name
 
 import pyarrow.compute as pc
 import torch
@@ -14,6 +13,7 @@ from lipray.config.model import ModelConfig, Task
 from lipray.config.train import TrainConfig
 from lipray.errors import LiprayError
 from lipray.evaluation.metrics import Metric, main_metric
+from lipray.models.backends import backend_class
 from lipray.models.labels import frames_needed, make_labels
 from lipray.models.network import Network
 from lipray.shards.dataset import Dataset
@@ -85,17 +85,21 @@ class Job:
     def steps(self) -> int:
         return self.steps_per_epoch * self.train.epochs
 
+    def fits_in_memory(self, clips: float) -> bool:
+        return clips * self.frames / self.clips * self.model.input.resize**2 <= self.train.memory_gb * 1e9
+
     def fingerprint(self) -> str:
         """Changes with the settings, the data and the code: whatever could change the trained weights."""
         package = Path(__file__).parents[1]
         sources = sorted([*package.glob("models/*.py"), *package.glob("training/*.py")])
         if self.model.backend.is_custom:
-            sources.append(Path(inspect.getfile(resolve_name(self.model.backend.kind))))
+            sources.append(Path(inspect.getfile(backend_class(self.model.backend))))
         train = self.train.model_dump_json(exclude={"checkpoint_minutes", "memory_gb", "init_from"})
         parts = [
             self.task,
             self.model.model_dump_json(),
             train,
+            self.fits_in_memory(self.clips),
             self.dataset.id,
             self.parent and self.parent.id,
         ]
@@ -111,14 +115,11 @@ class Job:
 
     def _inherit(self, fresh: dict[str, Tensor], parent: Parent) -> dict[str, Tensor]:
         """The parent's weights. In the head, only the rows of labels that it shares with this job."""
-        old_rows = {
-            label.casefold(): row for row, label in enumerate(parent.labels) if parent.task == self.task
-        }
-        shared = [
-            (row, old_rows[key])
-            for row, label in enumerate(self.labels)
-            if (key := label.casefold()) in old_rows
-        ]
+        theirs = {label: row for row, label in enumerate(parent.labels) if parent.task == self.task}
+        theirs = {
+            label.lower(): row for label, row in theirs.items()
+        } | theirs  # imported labels are capitals
+        shared = [(row, theirs[label]) for row, label in enumerate(self.labels) if label in theirs]
         for name in fresh:
             if not name.startswith("head."):
                 fresh[name] = parent.weights[name]
