@@ -1,5 +1,6 @@
 """The training loop on Ray Train's workers, with its progress shown on the driver."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -112,10 +113,14 @@ def _follow(job: Job, news: Queue, outcome: Future[object]) -> None:
     try:
         outcome.result()
     except WorkerGroupError as error:
-        cause = str(next(iter(error.worker_failures.values()))).strip().splitlines()[-1]
+        # Ray wraps the first error in several of its own, each with advice.
+        told = str(next(iter(error.worker_failures.values())))
+        cause = next(
+            iter(re.findall(r"^(?!ray\.)[\w.]+Error: .*", told, re.MULTILINE)), told.partition("\n")[0]
+        )
         raise LiprayError(
             f"training failed at every restart: {cause}\n"
-            "Run it again to go on from the last checkpoint; with LIPRAY_RAY_LOGS=1 it shows the workers' output."
+            "Run it again to go on from the last checkpoint; LIPRAY_RAY_LOGS=1 shows the workers' output."
         ) from error
 
 
