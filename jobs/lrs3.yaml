@@ -18,4 +18,4 @@ train:
   batch_size: 32
   learning_rate: 1e-3
   weight_decay: 0.03
-  augment: {shift: 4, flip: true, speed: 0.1, time_masks: 4, time_mask_frames: 10, splice: 0}
+  augment: {shift: 4, flip: true, speed: 0.1, time_masks: 4, time_mask_frames: 10, mixup: 0}

@@ -13,16 +13,7 @@ from lipray.training.team import Team
 from support.datasets import write_dataset
 from support.training import CPU, flash_dataset, plan
 
-OFF = {
-    "shift": 0,
-    "flip": False,
-    "zoom": 0,
-    "rotate_degrees": 0,
-    "speed": 0,
-    "time_masks": 0,
-    "splice": 0,
-    "mixup": 0,
-}
+OFF = {"shift": 0, "flip": False, "zoom": 0, "rotate_degrees": 0, "speed": 0, "time_masks": 0, "mixup": 0}
 RAW = {"input": {"resize": 24, "window": 16, "normalise": "fixed", "mean": 0, "std": 1 / 255}}
 
 

@@ -26,8 +26,6 @@ class AugmentConfig(Section):
     time_masks: NonNegativeInt = 1
     time_mask_frames: NonNegativeInt = 20
     """The longest run of frames that one mask blanks, up to half of its clip."""
-    splice: float = Field(0.75, ge=0, le=1)
-    """Share of sentences that end with another clip's words. Only a set held in memory is spliced."""
     mixup: NonNegativeFloat = 0
     """Pairs of clips are blended by a share drawn from Beta(mixup, mixup)."""
 

@@ -11,7 +11,6 @@ from lipray.models.labels import frames_needed
 from lipray.training.feed import Example
 from lipray.training.job import Job
 from lipray.training.loss import stillness
-from lipray.training.splicing import splice
 from lipray.training.team import Team
 
 # With no boundary to say where the speech is, variable length cuts at most this share from each end.
@@ -66,14 +65,7 @@ def make_batch(examples: list[Example], job: Job, team: Team, step: int) -> Batc
     device, mixup = team.device, job.train.augment.mixup
     dice = Dice(job, team, step, len(examples))
     clips = np.arange(len(examples))
-    neighbours = np.minimum(clips ^ 1, clips[-1])
-    partners = neighbours if mixup else clips
-    examples = [
-        splice(example, examples[other], place) if chance < job.train.augment.splice else example
-        for example, other, place, chance in zip(
-            examples, neighbours, dice.uniform(), dice.uniform(), strict=True
-        )
-    ]
+    partners = np.minimum(clips ^ 1, clips[-1]) if mixup else clips
     spoken = [_spoken(example) for example in examples]
     picks = _pick_frames(examples, spoken, job, dice)
     own_lengths = np.array([len(pick) for pick in picks])

@@ -45,8 +45,6 @@ class Example:
     pixels: np.ndarray
     """uint8 (frames, resize, resize)."""
     boundary: Span | None
-    cuts: tuple[int, ...] = ()
-    """The frames between its words, once they are known."""
 
 
 def read_example(row: Row, view: InputConfig) -> Example:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from lipray.errors import LiprayError
-from lipray.training import splicing
 from lipray.training.augment import make_batch
 from lipray.training.feed import Feed, ReadShards, read_with_arrow
 from lipray.training.job import Job
@@ -71,19 +70,17 @@ class Trainer:
         self.job, self.run, self.team, self.report = job, run, team, report
         self.learner = Learner(job, team)
         self.best: dict[str, Tensor] = {}
-        self.cuts: Tensor | None = None
         self.progress = Progress()
-        self.feed = Feed(job, read, team)
         if checkpoint := team.ask_leader(run.furthest_checkpoint() if team.leads else None):
             self.progress, tensors = checkpoint
             self.learner.restore(tensors)
-            self.best, self.cuts = under("best.", tensors), tensors.get("cuts")
+            self.best = under("best.", tensors)
+        self.feed = Feed(job, read, team)
         self.batches = self.feed.batches(self.progress.step)
         self.meter = Meter(team.device)
         self.saved_at = time.monotonic()
 
     def train_epoch(self, epoch: int) -> None:
-        self._allow_splicing(epoch)
         self.meter, end = Meter(self.team.device), (epoch + 1) * self.job.steps_per_epoch
         torch.manual_seed(hash((self.job.train.seed, self.progress.step, self.team.rank)))  # for dropout
         while self.progress.step < end:
@@ -121,14 +118,6 @@ class Trainer:
             write_curves(self.run.own_folder, self.progress.history)
             self.run.finish(self.progress, self.best)
 
-    def _allow_splicing(self, epoch: int) -> None:
-        job, held = self.job, self.feed.held
-        wanted = job.train.augment.splice and job.task == "sentence" and " " in job.labels
-        if wanted and held and epoch >= splicing.LEARNING_SHARE * job.train.epochs:
-            if self.cuts is None:
-                self.cuts = splicing.find_cuts(self.learner.average, held, job, self.team)
-            held[:] = splicing.with_cuts(held, self.cuts)
-
     def _check(self) -> None:
         self.meter.settle(self.team, self.job.batch_size)
         if not self.meter.loss < float("inf"):
@@ -148,6 +137,5 @@ class Trainer:
         if due and self.team.leads and self.learner.is_finite():
             self.saved_at = time.monotonic()
             best = {f"best.{name}": value for name, value in self.best.items()}
-            cuts = {} if self.cuts is None else {"cuts": self.cuts}
-            self.run.save(self.progress, self.learner.state() | best | cuts)
+            self.run.save(self.progress, self.learner.state() | best)
             write_curves(self.run.own_folder, self.progress.history)

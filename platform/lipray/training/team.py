@@ -26,7 +26,7 @@ class Team:
         return self.rank == 0
 
     def share(self, batch_size: int) -> slice:
-        """This worker's part of a batch, cut between pairs because mixup and splicing join neighbours."""
+        """This worker's part of a batch. It is cut between pairs, because mixup blends neighbours."""
         pairs = -(-batch_size // 2)
         start, stop = (
             min(2 * -(-pairs * rank // self.size), batch_size) for rank in (self.rank, self.rank + 1)
