@@ -97,3 +97,14 @@ def test_the_verb_prints_each_format_and_goes_on_after_a_bad_video(bundle, tmp_p
     code, out, err = run("gone.mp4", "a.npy")
     assert (code, out) == (1, "a.npy: set it (uncertain)\n")
     assert "gone.mp4: no such file" in err
+
+
+@pytest.mark.parametrize("word", ["set", "bin"])
+def test_the_verb_takes_a_boost_with_its_weight(bundle, tmp_path, capsys, monkeypatch, word):
+    monkeypatch.chdir(tmp_path)
+    bundle.write(locate("model"))
+    (tmp_path / "a.npy").write_bytes(ready_crop())
+    (tmp_path / "phrases.txt").write_text("set\nbin\n")
+    with pytest.raises(typer.Exit):
+        predict("model", ["a.npy"], phrases="phrases.txt", boost=[f"{word}:50"], as_json=True)
+    assert json.loads(capsys.readouterr().out)["text"] == word

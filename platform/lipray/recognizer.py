@@ -10,6 +10,7 @@ import numpy as np
 from lipray.bundles.bundle import DECODER, FACE_MODELS, Bundle, decoder_for
 from lipray.bundles.registry import resolve
 from lipray.config.crop import FaceChoice, Limits
+from lipray.config.decode import DEFAULT_BOOST
 from lipray.config.train import Precision
 from lipray.decoding import Guidance, Reading
 from lipray.errors import LiprayError
@@ -123,6 +124,15 @@ class Recognizer:
                     "lipray.mouth_crop makes one"
                 )
         return self.scorer(crops, boundaries)
+
+
+def parse_boost(entry: str) -> tuple[str, float]:
+    """`word` or `word:weight`, as it is typed on the command line or in a request."""
+    word, colon, weight = entry.partition(":")
+    try:
+        return word, float(weight) if colon else DEFAULT_BOOST
+    except ValueError:
+        raise LiprayError(f"boost: {entry[:40]!r} has no number after its colon; write word:2.5") from None
 
 
 def _one_word(crop: Crop) -> range:

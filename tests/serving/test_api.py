@@ -1,5 +1,6 @@
 """The HTTP API over real sockets, without Ray."""
 
+import asyncio
 import io
 import json
 import re
@@ -13,12 +14,15 @@ from dataclasses import asdict
 import av
 import httpx
 import pytest
+from fastapi import FastAPI
 
 from lipray import Recognizer
+from lipray.config.cluster import ServeResources
 from lipray.serving import guard
+from lipray.serving.api import create_api
 from support.bundles import untrained_bundle
 from support.needs import shared_data
-from support.serving import api_server, eventually, post, ready_crop, video
+from support.serving import InProcess, api_server, eventually, post, ready_crop, video
 
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}
 FORM_START = b'--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
@@ -120,6 +124,7 @@ def test_a_word_model_gives_top_k_and_may_need_a_boundary():
         ({"grammar": "/etc/hostname"}, "grammar"),
         ({"grammar": "a" * 100_001}, "past the limit of 100,000"),
         ({"phrases": "naïve"}, "ï"),
+        ({"phrases": "set it\n\nnaïve"}, "phrases line 3"),
         ({"url": "video.mp4"}, "url is not an option"),
     ],
 )
@@ -233,6 +238,13 @@ def test_the_key_guards_the_model_but_not_the_page(reader):
         assert [client.get(path).status_code for path in ("/", "/healthz", "/docs")] == [200] * 3
         client.headers["Authorization"] = "Bearer sesame"
         assert post(client, ready_crop()).status_code == 200
+
+
+def test_the_key_guards_the_model_under_a_route_prefix_too(reader):
+    site, settings = FastAPI(), ServeResources()
+    site.mount("/lips", create_api(InProcess(reader, settings), settings, "sesame"))
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(site), base_url="http://localhost/lips")
+    assert [asyncio.run(client.get(path)).status_code for path in ("v1/model", "healthz")] == [401, 200]
 
 
 @pytest.mark.parametrize("header", [{"Host": "site.example"}, {"Origin": "https://site.example"}])

@@ -39,6 +39,12 @@ def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path
             np.testing.assert_allclose(got[: len(expected)], expected, atol=1e-3)
 
 
+def test_a_missing_extra_is_installed_from_the_checkout(monkeypatch):
+    monkeypatch.setattr("lipray.cli.export.find_spec", lambda name: None)
+    with pytest.raises(LiprayError, match=r"pip install '\.\[onnx\]'"):
+        export("anything", "model.onnx")
+
+
 def test_an_existing_file_is_not_replaced(tmp_path):
     (tmp_path / "model.onnx").write_text("mine")
     with pytest.raises(LiprayError, match="exists"):

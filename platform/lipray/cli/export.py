@@ -16,7 +16,7 @@ def export(
 ) -> None:
     """Write a model's network as ONNX: crops of any number and length in, log-probabilities out."""
     if not find_spec("onnxscript"):
-        raise LiprayError("exporting needs the onnx extra; run pip install 'lipray[onnx]'")
+        raise LiprayError("exporting needs the onnx extra; in lipray's checkout, run pip install '.[onnx]'")
 
     from lipray.bundles.bundle import Bundle
     from lipray.bundles.registry import resolve

@@ -13,11 +13,16 @@ from lipray.errors import LiprayError, VideoError
 
 if TYPE_CHECKING:
     from lipray.config.crop import FaceChoice
+    from lipray.decoding import Guidance
 
 FaceOption = Annotated[
     str | None, typer.Option(help="Whom to read: speaking, largest, or a number, 1 being leftmost.")
 ]
 CroppedOption = Annotated[bool, typer.Option("--cropped", help="The videos show the mouth alone.")]
+PhrasesOption = Annotated[str | None, typer.Option(metavar="FILE", help="The only sentences allowed.")]
+WordsOption = Annotated[str | None, typer.Option(metavar="FILE", help="The only words allowed.")]
+GrammarOption = Annotated[str | None, typer.Option(metavar="FILE", help="A JSGF grammar.")]
+BoostOption = Annotated[list[str] | None, typer.Option(metavar="WORD[:WEIGHT]", help="Favour a word.")]
 
 
 def predict(
@@ -38,10 +43,10 @@ def predict(
         int | None, typer.Option(min=1, help="Partial sentences kept in the search.")
     ] = None,
     n_best: Annotated[int | None, typer.Option(min=1, help="Answers to give in JSON.")] = None,
-    phrases: Annotated[str | None, typer.Option(metavar="FILE", help="The only sentences allowed.")] = None,
-    words: Annotated[str | None, typer.Option(metavar="FILE", help="The only words allowed.")] = None,
-    grammar: Annotated[str | None, typer.Option(metavar="FILE", help="A JSGF grammar.")] = None,
-    boost: Annotated[list[str] | None, typer.Option(metavar="WORD", help="Favour a word.")] = None,
+    phrases: PhrasesOption = None,
+    words: WordsOption = None,
+    grammar: GrammarOption = None,
+    boost: BoostOption = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or auto.")] = "auto",
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
@@ -51,13 +56,10 @@ def predict(
     if form in ("srt", "vtt") and len(videos) > 1:
         raise LiprayError(f"--format {form} makes the subtitles of one video; run it once for each")
 
-    from lipray.config.decode import DecodeConfig
-    from lipray.decoding import Guidance
     from lipray.recognizer import Recognizer
     from lipray.transcript import WRITERS
 
-    config = DecodeConfig(phrases=phrases, words=words, grammar=grammar, boost=boost or [])
-    guidance = Guidance.from_config(config) if phrases or words or grammar or boost else None
+    guidance = guidance_of(phrases, words, grammar, boost)
     options: dict[str, Any] = {"face": face_choice(face), "cropped": cropped, "boundary": boundary}
     reader = Recognizer.load(model, device, trust_code=trust_code)
     failed = False
@@ -74,6 +76,19 @@ def predict(
             prefix = f"{video}: " if len(videos) > 1 else ""
             print(indent(WRITERS[form](result), prefix), end="", flush=True)
     raise typer.Exit(int(failed))
+
+
+def guidance_of(
+    phrases: str | None, words: str | None, grammar: str | None, boost: list[str] | None
+) -> "Guidance | None":
+    from lipray.decoding import Guidance
+    from lipray.recognizer import parse_boost
+    from lipray.storage import locate
+
+    if not (phrases or words or grammar or boost):
+        return None
+    files = [locate(name) if name else None for name in (phrases, words, grammar)]
+    return Guidance(phrases=files[0], words=files[1], grammar=files[2], boost=map(parse_boost, boost or ()))
 
 
 def face_choice(typed: str | None) -> "FaceChoice | None":

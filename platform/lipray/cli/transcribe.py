@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from lipray.cli.options import ClusterOption, JsonOption, ModelArgument, TrustOption
-from lipray.cli.predict import CroppedOption, FaceOption, face_choice
+from lipray.cli.predict import (
+    BoostOption,
+    CroppedOption,
+    FaceOption,
+    GrammarOption,
+    PhrasesOption,
+    WordsOption,
+    face_choice,
+    guidance_of,
+)
 
 
 def transcribe(
@@ -16,6 +25,10 @@ def transcribe(
     out: Annotated[str, typer.Option(help="A .parquet or .jsonl file, or a folder for transcripts.parquet.")],
     face: FaceOption = None,
     cropped: CroppedOption = False,
+    phrases: PhrasesOption = None,
+    words: WordsOption = None,
+    grammar: GrammarOption = None,
+    boost: BoostOption = None,
     cluster: ClusterOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
@@ -25,10 +38,11 @@ def transcribe(
     from lipray.config.loading import load_cluster
 
     resources, choice = load_cluster(cluster) if cluster else Cluster(), face_choice(face)
+    guidance = guidance_of(phrases, words, grammar, boost)
 
     from lipray.stages import transcribe as stage
 
     done = stage.transcribe(
-        model, source, out, resources, face=choice, cropped=cropped, trust_code=trust_code
+        model, source, out, resources, face=choice, cropped=cropped, guidance=guidance, trust_code=trust_code
     )
     print(json.dumps(asdict(done)) if as_json else done.summary())

@@ -23,10 +23,10 @@ class _BadCell(Exception):
     """What is wrong with a row, and the remedy. The reader adds the file and the line."""
 
 
-def read(config: DataConfig) -> Iterator[Clip]:
+def read(config: DataConfig, required: Sequence[str] = ("path", "text")) -> Iterator[Clip]:
     source, normalise = absolute(config.source), normaliser(config.text)
     folder = posixpath.dirname(source).rstrip("/") + "/"
-    rows = read_rows(source)
+    rows = read_rows(source, required)
     decimal_marks = _decimal_marks(rows)
     paths = [_resolve(row.path, folder) for row in rows]
     files = _find(paths)

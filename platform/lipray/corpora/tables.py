@@ -33,7 +33,7 @@ class Row(NamedTuple):
     end: str
 
 
-def read_rows(source: str) -> list[Row]:
+def read_rows(source: str, required: Sequence[str]) -> list[Row]:
     path = locate(source)
     if path.is_dir():
         raise LiprayError(f"{source} is a folder. Name the manifest in it, or set data.format to its layout.")
@@ -41,22 +41,25 @@ def read_rows(source: str) -> list[Row]:
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise LiprayError(f"{source} is a workbook. Save its sheet as 'CSV UTF-8' and name that file.")
     read = {".parquet": _parquet, ".jsonl": _json_lines, ".ndjson": _json_lines, ".json": _json_lines}
-    records = read.get(suffix, _csv)(path.read_bytes(), source)
+    records = read.get(suffix, _csv)(path.read_bytes(), source, required)
     rows = (Row(line, *map(str.strip, cells)) for line, cells in records)
     # Files that were joined end to end repeat their header.
-    return [row for row in rows if any(row[1:]) and (row.path.lower(), row.text.lower()) != COLUMNS[:2]]
+    headers = ("path", "text"), ("path", "")
+    return [row for row in rows if any(row[1:]) and (row.path.lower(), row.text.lower()) not in headers]
 
 
-def _picker(header: Sequence[str], where: str) -> Callable[[Sequence[str]], Sequence[str]]:
+def _picker(
+    header: Sequence[str], where: str, required: Sequence[str]
+) -> Callable[[Sequence[str]], Sequence[str]]:
     """Takes COLUMNS out of a row that has an empty cell appended, which stands for any absent column."""
     names = [name.strip().lower() for name in header]
     for column in COLUMNS:
         if names.count(column) > 1:
             raise LiprayError(f"{where}: two columns are named {column}. Remove one.")
-        if column in names:
-            continue
-        if column in ("path", "text"):
+        if column in required and column not in names:
             raise LiprayError(f"{where}: there is no {column} column among: {', '.join(header)}. Add it.")
+        if column in names or column == "text":
+            continue
         # Ignoring a misspelt `split` or `start` would train on the wrong clips.
         for name in names:
             if re.match(rf"{column}[\W_]", name) or get_close_matches(name, [column], cutoff=0.8):
@@ -67,10 +70,10 @@ def _picker(header: Sequence[str], where: str) -> Callable[[Sequence[str]], Sequ
     return itemgetter(*(names.index(column) if column in names else -1 for column in COLUMNS))
 
 
-def _csv(content: bytes, source: str) -> _Records:
+def _csv(content: bytes, source: str, required: Sequence[str]) -> _Records:
     lines = io.StringIO(decode(content, source), newline=None)
-    above, delimiter, header = _find_header(lines, source)
-    pick = _picker(header, f"{source}, line {above}")
+    above, delimiter, header = _find_header(lines, source, required)
+    pick = _picker(header, f"{source}, line {above}", required)
     width = max(number for number, name in enumerate(header, 1) if name.strip())
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = above + 1
@@ -89,20 +92,20 @@ def _csv(content: bytes, source: str) -> _Records:
         ) from error
 
 
-def _find_header(lines: io.StringIO, source: str) -> tuple[int, str, list[str]]:
+def _find_header(lines: io.StringIO, source: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
     """The header's line number, delimiter and cells. Titles and notes above it are passed over."""
     for number, line in enumerate(islice(lines, _MAX_LINES_ABOVE_HEADER), 1):
         for delimiter in _DELIMITERS:
             cells = next(
                 csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
             )
-            if {"path", "text"} <= {cell.strip().lower() for cell in cells}:
+            if set(required) <= {cell.strip().lower() for cell in cells}:
                 return number, delimiter, cells
     first = lines.getvalue().lstrip().partition("\n")[0][:80]
-    raise LiprayError(f"{source}, line 1: expected a header with the columns path and text, found {first!r}.")
+    raise LiprayError(f"{source}, line 1: expected a header with {' and '.join(required)}, found {first!r}.")
 
 
-def _json_lines(content: bytes, source: str) -> _Records:
+def _json_lines(content: bytes, source: str, required: Sequence[str]) -> _Records:
     decoder = json.JSONDecoder(
         parse_int=str, parse_float=str, parse_constant=lambda name: name.replace("NaN", "")
     )
@@ -120,21 +123,21 @@ def _json_lines(content: bytes, source: str) -> _Records:
                 "Write one a line, with no commas or brackets between them."
             )
         if (keys := tuple(record)) not in pickers:
-            pickers[keys] = _picker(keys, f"{source}, line {line}")
+            pickers[keys] = _picker(keys, f"{source}, line {line}", required)
         cells = pickers[keys]([*("" if value is None else value for value in record.values()), ""])
         if odd := [column for column, cell in zip(COLUMNS, cells, strict=True) if not isinstance(cell, str)]:
             raise LiprayError(f"{source}, line {line}: {odd[0]} is neither text nor a number. Quote it.")
         yield line, cells
 
 
-def _parquet(content: bytes, source: str) -> _Records:
+def _parquet(content: bytes, source: str, required: Sequence[str]) -> _Records:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         file = pq.ParquetFile(pa.BufferReader(content))
         header = file.schema_arrow.names
-        wanted = _picker(header, source)([*header, ""])
+        wanted = _picker(header, source, required)([*header, ""])
         table = file.read([name for name in wanted if name])
         if timed := [field.name for field in table.schema if pa.types.is_temporal(field.type)]:
             raise LiprayError(f"{source}: the column {timed[0]} has a time type. Store seconds as numbers.")

@@ -101,7 +101,7 @@ class Guard:
             name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
             if not is_loopback(name) or headers.get("origin", f"://{host}").partition("://")[2] != host:
                 raise Refusal(403, f"without {KEY_VARIABLE}, this server answers only localhost and its page")
-        elif scope["method"] not in ("GET", "HEAD") or scope["path"].startswith("/v1"):
+        elif scope["method"] not in ("GET", "HEAD") or "/v1/" in scope["path"]:  # under any prefix
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not compare_digest(token.encode("latin-1"), self._key.encode()):
                 raise Refusal(401, "the API key is missing or wrong; send it as Authorization: Bearer KEY")

@@ -8,11 +8,10 @@ from starlette.datastructures import UploadFile as Part
 
 from lipray.config.cluster import ServeResources
 from lipray.config.crop import FaceChoice
-from lipray.config.decode import DEFAULT_BOOST
 from lipray.config.model import Task
 from lipray.decoding import Guidance
 from lipray.errors import LiprayError
-from lipray.recognizer import Recognizer
+from lipray.recognizer import Recognizer, parse_boost
 
 
 def _text(field: object) -> object:
@@ -79,21 +78,14 @@ class Upload(BaseModel):
         phrases, words, boost = map(_lines, (self.phrases, self.words, self.boost))
         if not (phrases or words or boost or self.grammar):
             return None
-        return Guidance(
-            phrases=phrases or None, words=words or None, grammar=self.grammar, boost=map(_weighted, boost)
-        )
+        boosts = map(parse_boost, filter(None, boost or ()))
+        return Guidance(phrases=phrases, words=words, grammar=self.grammar, boost=boosts)
 
 
-def _lines(fields: list[str]) -> list[str]:
-    return [line.strip() for field in fields for line in field.splitlines() if line.strip()]
-
-
-def _weighted(entry: str) -> tuple[str, float]:
-    word, colon, weight = entry.partition(":")
-    try:
-        return word, float(weight) if colon else DEFAULT_BOOST
-    except ValueError:
-        raise LiprayError(f"boost: {entry[:40]!r} has no number after its colon; write word:2.5") from None
+def _lines(fields: list[str]) -> list[str] | None:
+    """Blank ones stay, so that an error names the line that the user sees."""
+    lines = [line.strip() for field in fields for line in field.splitlines()]
+    return lines if any(lines) else None
 
 
 class ModelCard(BaseModel):

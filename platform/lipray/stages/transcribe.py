@@ -13,18 +13,19 @@ from math import ceil
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from upath import UPath
 
-from lipray.bundles.bundle import Bundle
 from lipray.bundles.registry import resolve
 from lipray.config.cluster import Cluster
 from lipray.config.crop import FaceChoice
 from lipray.config.data import DataConfig
-from lipray.corpora import Clip, list_clips
+from lipray.corpora import Clip, manifest
 from lipray.corpora.files import CROP_SUFFIXES, VIDEO_SUFFIXES, absolute, size_of, walk
+from lipray.decoding import Guidance
 from lipray.errors import LiprayError, Reason, VideoError
 from lipray.progress import progress_bar
 from lipray.recognizer import Recognizer
@@ -33,6 +34,7 @@ from lipray.stages.isolated import IsolatedCropper
 from lipray.stages.runtime import ray_session, real_cores
 from lipray.stages.streaming import spread
 from lipray.storage import Location, locate, publish, storage_errors
+from lipray.units import FPS
 
 Row = dict[str, Any]
 
@@ -73,6 +75,7 @@ class Job:
     parts: str
     face: FaceChoice | None
     cropped: bool
+    guidance: Guidance | None
     trust_code: bool
     reader: str
     """Identifies the bundle's content and the options."""
@@ -98,14 +101,16 @@ def transcribe(
     *,
     face: FaceChoice | None = None,
     cropped: bool = False,
+    guidance: Guidance | None = None,
     trust_code: bool = False,
 ) -> Transcribed:
     with storage_errors():
         table = _table_at(locate(out))
         parts = table.with_name(f"{table.name}.parts")
         bundle = resolve(model)
-        reader = fingerprint(_check_bundle(bundle, trust_code), str(face), str(cropped))
-        job = Job(str(bundle), str(parts), face, cropped, trust_code, reader)
+        options = face, cropped, guidance and guidance.to_files()
+        reader = fingerprint(_check_bundle(bundle, guidance, trust_code), *map(str, options))
+        job = Job(str(bundle), str(parts), face, cropped, guidance, trust_code, reader)
         clips = _list(absolute(source))
         rows = _stored_rows(table, parts, reader)
         todo = [clip for clip in clips if not _is_current(rows.get(clip.id), clip)]
@@ -132,23 +137,31 @@ def _table_at(out: UPath) -> UPath:
     return out / "transcripts.parquet"
 
 
-def _check_bundle(folder: UPath, trust_code: bool) -> str:
+def _check_bundle(folder: UPath, guidance: Guidance | None, trust_code: bool) -> str:
     """Raises now what every worker would. Returns what identifies its content."""
-    bundle = Bundle.read(folder)
-    if bundle.network(trust_code).config.boundaries:
+    recognizer = Recognizer.load(folder, trust_code=trust_code)
+    about = recognizer.about
+    if about.model.boundaries:
         raise LiprayError(
             f"{folder} needs each word's boundary; read its videos with lipray predict --boundary"
         )
-    return bundle.manifest.model_dump_json(include={"checksums", "labels", "model", "crop", "text"})
+    if guidance:
+        blank = np.zeros((FPS, about.crop.size, about.crop.size), np.uint8)
+        recognizer.decoder.read(recognizer.log_probs([blank])[0], guidance=guidance)
+    return about.model_dump_json(include={"checksums", "labels", "model", "crop", "text"})
 
 
 def _list(source: str) -> list[Clip]:
     if not locate(source).exists():
         raise LiprayError(f"{source} does not exist; name a folder of videos, or a manifest")
-    if not locate(source).is_dir():
-        return list_clips(DataConfig(source=source))
-    found = walk(source, VIDEO_SUFFIXES + CROP_SUFFIXES)
-    if not (clips := [Clip(name, f"{source}/{name}", stamp, text="") for name, stamp in found]):
+    if locate(source).is_dir():
+        found = walk(source, VIDEO_SUFFIXES + CROP_SUFFIXES)
+        clips = [Clip(name, f"{source}/{name}", stamp, text="") for name, stamp in found]
+    elif source.lower().endswith(VIDEO_SUFFIXES + CROP_SUFFIXES):
+        raise LiprayError(f"{source} is one video; name its folder, or read it with lipray predict")
+    else:
+        clips = list(manifest.read(DataConfig(source=source), required=["path"]))
+    if not clips:
         raise LiprayError(f"there are no videos in {source}; name another folder, or a manifest")
     return clips
 
@@ -200,7 +213,8 @@ def _row(job: Job, clip: Clip) -> Row:
     row |= {"stamp": clip.stamp, "reader": job.reader}
     try:
         options = {"start": clip.start, "end": clip.end, "face": job.face, "cropped": job.cropped}
-        return row | asdict(recognizer.read(cropper.crop(clip.path, split=True, **options)))
+        crop = cropper.crop(clip.path, split=True, **options)
+        return row | asdict(recognizer.read(crop, guidance=job.guidance))
     except VideoError as error:
         return row | {"reason": str(error.reason), "error": str(error)}
 
