@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import cast
 
@@ -20,6 +21,7 @@ from lipray.config.cluster import TrainResources
 from lipray.errors import LiprayError
 from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
+from lipray.stages.rendezvous import FileRendezvous
 from lipray.stages.runtime import is_embedded, read_shards, real_cores
 from lipray.training import loop
 from lipray.training.feed import COLUMNS, Row
@@ -38,21 +40,23 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
         f"worker{'s' if scaling.num_workers != 1 else ''}. TensorBoard log: {run.own_folder}"
     )
     news = Queue(actor_options={"num_cpus": 0, "label_selector": _this_node()})
-    trainer = TorchTrainer(
-        partial(_work, job, run, threads, news),
-        scaling_config=scaling,
-        # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
-        run_config=RunConfig(
-            name="ray",
-            storage_path=run.own_folder.path,
-            storage_filesystem=PyFileSystem(FSSpecHandler(run.own_folder.fs)),  # one S3 client, one set-up
-            failure_config=FailureConfig(resources.max_failures),
-        ),
+    # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
+    restarts = RunConfig(
+        name="ray",
+        storage_path=run.own_folder.path,
+        storage_filesystem=PyFileSystem(FSSpecHandler(run.own_folder.fs)),  # one S3 client, one set-up
+        failure_config=FailureConfig(resources.max_failures),
     )
-    try:
-        _follow(job, news, _start(trainer))
-    finally:
-        news.shutdown(force=True)
+    with TemporaryDirectory() as folder:
+        meeting = (
+            FileRendezvous("nccl" if scaling.use_gpu else "gloo", folder=folder) if is_embedded() else None
+        )
+        work = partial(_work, job, run, threads, news)
+        trainer = TorchTrainer(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
+        try:
+            _follow(job, news, _start(trainer))
+        finally:
+            news.shutdown(force=True)
 
 
 def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
