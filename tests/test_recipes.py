@@ -9,6 +9,7 @@ import torch
 from lipray import Recognizer
 from lipray.config.cluster import Cluster
 from lipray.config.loading import load_recipe
+from lipray.models.official import RELEASED
 from lipray.shards.codec import decode_crop
 from lipray.stages import train
 from lipray.stages.extract import extract
@@ -43,6 +44,10 @@ RECIPES = {
     "grid-cpu": lambda root: write_grid_with_manifest(root) / "manifest.csv",
     "grid-words-cpu": write_grid_with_manifest,
 }
+
+
+def test_the_released_recipe_has_the_architecture_of_the_authors_checkpoints():
+    assert load_recipe(ROOT / "jobs" / "lrw-released.yaml").model == RELEASED
 
 
 def test_no_recipe_is_left_out():

@@ -14,10 +14,18 @@ from lipray.config.model import BackendConfig, FrontendConfig, InputConfig, Mode
 from lipray.errors import LiprayError
 from lipray.models.network import Network
 
+# Every setting is spelt out: a wrong stride would load the same weights, and give other answers.
 RELEASED = ModelConfig(
-    input=InputConfig(resize=96, window=88, normalise="fixed"),
+    input=InputConfig(resize=96, window=88, normalise="fixed", mean=0.421, std=0.165),
     frontend=FrontendConfig(
-        stem_width=64, stem_kernel=7, stem_pool=True, widths=(64, 128, 256, 512), depth=2, spatial="mean"
+        stem_width=64,
+        stem_frames=5,
+        stem_kernel=7,
+        stem_stride=2,
+        stem_pool=True,
+        widths=(64, 128, 256, 512),
+        depth=2,
+        spatial="mean",
     ),
     backend=BackendConfig(
         kind="released",
@@ -26,8 +34,10 @@ RELEASED = ModelConfig(
         growth=128,
         reduced=512,
         blocks=4,
+        se=True,
         dropout=0.2,
     ),
+    activation="silu",
 )
 
 _FEATURES = r"tcn\.tcn_trunk\.features\."
