@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from lipray.config.section import PathSetting, Section
 
@@ -21,6 +21,15 @@ class TrainResources(Section):
     """By default, an equal share of an embedded Ray's cores, and one on a cluster."""
     max_failures: int = Field(3, ge=0)
     """How often training restarts from its last checkpoint after losing a worker."""
+
+
+class TuneResources(Section):
+    workers_per_trial: PositiveInt = 1
+    cpus_per_worker: PositiveInt = 1
+    gpus_per_worker: NonNegativeFloat | Literal["auto"] = "auto"
+    """A fraction lets trials share a GPU. `auto` is one if the cluster has or can add any."""
+    max_concurrent_trials: PositiveInt | None = None
+    """By default, as many as the cluster holds."""
 
 
 class Replicas(Section):
@@ -68,4 +77,5 @@ class Cluster(Section):
     """Replaces the recipe's storage."""
     extract: ExtractResources = ExtractResources()
     train: TrainResources = TrainResources()
+    tune: TuneResources = TuneResources()
     serve: ServeResources = ServeResources()
