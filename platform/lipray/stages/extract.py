@@ -36,6 +36,7 @@ from lipray.shards.holds import hold
 from lipray.shards.schema import REJECTED_SCHEMA, Rejection, fingerprint
 from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, storable_clips, survey
 from lipray.stages.extract_worker import Job, hash_files, make_shard
+from lipray.stages.metrics import record_extraction
 from lipray.stages.streaming import spread
 from lipray.storage import publish, storage_errors
 from lipray.vision import Cropper, FaceModels
@@ -120,6 +121,7 @@ def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | N
 
 def _carry_out(plan: Plan, recipe: Recipe, folder: UPath, workers: int | None, *, listed: int) -> int:
     """Turn the plan's orders into its shards and rejections. Returns the number of new crops."""
+    _record(recipe, plan.shards, plan.rejections, decoded=0)
     _refuse_too_many(plan.rejections, listed, recipe, folder)
     to_decode = [order.clip for order in plan.orders if not order.stored_in]
     needs_faces = recipe.data.crop.mode == "face" and not all(clip.cropped for clip in to_decode)
@@ -128,6 +130,7 @@ def _carry_out(plan: Plan, recipe: Recipe, folder: UPath, workers: int | None, *
     done, decoded, started = 0, 0, time.monotonic()
     with progress_bar("Extracting", len(plan.orders)) as show:
         for finished in spread(partial(make_shard, job), batches(plan, recipe), workers):
+            _record(recipe, finished.shards, finished.rejections, finished.decoded)
             plan.shards |= finished.shards
             plan.rejections += finished.rejections
             _refuse_too_many(plan.rejections, listed, recipe, folder)
@@ -137,6 +140,11 @@ def _carry_out(plan: Plan, recipe: Recipe, folder: UPath, workers: int | None, *
     kept = sum(map(len, plan.shards.values()))
     assert kept + len(plan.rejections) == listed, "a clip was lost or doubled"
     return decoded
+
+
+def _record(recipe: Recipe, shards: Shards, rejections: Sequence[Rejection], decoded: int) -> None:
+    kept = sum(map(len, shards.values()))
+    record_extraction({"decoded": decoded, "reused": kept - decoded, **_reasons(rejections)}, recipe.name)
 
 
 def _refuse_too_many(rejections: Sequence[Rejection], listed: int, recipe: Recipe, folder: UPath) -> None:
