@@ -13,7 +13,7 @@ import ray
 import torch
 from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError, get_context
 from ray.train.torch import TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
 
@@ -21,8 +21,10 @@ from lipray.config.cluster import TrainResources
 from lipray.errors import LiprayError
 from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
+from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
+from lipray.stages.metrics import record_training
 from lipray.stages.rendezvous import FileRendezvous
-from lipray.stages.runtime import is_embedded, read_shards, real_cores
+from lipray.stages.runtime import is_embedded, is_one_machine, read_shards, this_node
 from lipray.training import loop
 from lipray.training.feed import COLUMNS, Row
 from lipray.training.job import Job
@@ -34,54 +36,78 @@ CLIPS_PER_CPU_WORKER = 4
 
 def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
     scaling, threads = _scaling(job, resources)
-    kind = "GPU" if scaling.use_gpu else "CPU"
+    fewest = f"{scaling.min_workers} to " if scaling.elasticity_enabled else ""
+    team = fewest + _workers(scaling.max_workers, scaling.use_gpu)
     console.print(
-        f"Training on {job.clips:,} clips for {job.train.epochs} epochs, with {scaling.num_workers} {kind} "
-        f"worker{'s' if scaling.num_workers != 1 else ''}. TensorBoard log: {run.own_folder}"
+        f"Training on {job.clips:,} clips for {job.train.epochs} epochs, with {team}. "
+        f"TensorBoard log: {run.own_folder}"
     )
-    news = Queue(actor_options={"num_cpus": 0, "label_selector": _this_node()})
+    saved = 0
+    while True:
+        try:
+            return _fit(job, run, scaling, threads, resources.max_failures)
+        except WorkerGroupError as error:
+            # A long run on spot nodes loses any number of them, so only restarts that get nowhere end it.
+            before, saved = saved, _saved_step(run)
+            if saved <= before or not resources.max_failures:
+                raise _explain(error) from error
+
+
+def _fit(job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int) -> None:
+    news = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
     restarts = RunConfig(
         name="ray",
         storage_path=run.own_folder.path,
         storage_filesystem=PyFileSystem(FSSpecHandler(run.own_folder.fs)),  # one S3 client, one set-up
-        failure_config=FailureConfig(resources.max_failures),
+        failure_config=FailureConfig(max_failures),
     )
     with TemporaryDirectory() as folder:
-        meeting = (
-            FileRendezvous("nccl" if scaling.use_gpu else "gloo", folder=folder) if is_embedded() else None
-        )
+        backend = "nccl" if scaling.use_gpu else "gloo"
+        meeting = FileRendezvous(backend, folder=folder) if is_one_machine() else None
         work = partial(_work, job, run, threads, news)
         trainer = TorchTrainer(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
         try:
-            _follow(job, news, _start(trainer))
+            _follow(job, run, scaling, news, _start(trainer))
         finally:
             news.shutdown(force=True)
 
 
 def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
     """The workers to ask for, and the threads of each."""
-    gpus = int(ray.cluster_resources().get("GPU", 0))
-    use_gpu = gpus > 0 if resources.gpu == "auto" else resources.gpu
-    cores = max(real_cores(), 1)
-    usual = min(gpus, job.batch_size // 2) if use_gpu else min(cores, job.batch_size // CLIPS_PER_CPU_WORKER)
-    workers = resources.workers or max(usual, 1)
-    if is_embedded() and use_gpu and workers > gpus:
-        raise LiprayError(f"train asks for {workers} GPU workers, and this machine has {gpus} GPUs")
-    # On a cluster, an equal share of the cores might not fit on any one node.
-    threads = resources.cpus_per_worker or (max(cores // workers, 1) if is_embedded() else 1)
-    # An embedded Ray has nobody to share with, and a reservation that it could not meet would wait for ever.
-    reserved = {"CPU": 0.01 if is_embedded() else threads}
-    return ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker=reserved), threads
+    use_gpu = most_gpus() > 0 if resources.gpu == "auto" else resources.gpu
+    useful = job.batch_size // (2 if use_gpu else CLIPS_PER_CPU_WORKER)
+    if is_embedded():
+        gpus, cores = most_gpus(), most_cores()
+        workers = resources.workers or max(min(gpus if use_gpu else cores, useful), 1)
+        if use_gpu and workers > gpus:
+            raise LiprayError(f"train asks for {workers} GPU workers, and this machine has {gpus} GPUs")
+        # It has nobody to share with, and a reservation that it could not meet would wait for ever.
+        scaling = ScalingConfig(num_workers=workers, use_gpu=use_gpu, resources_per_worker={"CPU": 0.01})
+        return scaling, resources.cpus_per_worker or max(cores // workers, 1)
+    threads, fewest = resources.cpus_per_worker or (cores_per_gpu() if use_gpu else 1), resources.min_workers
+    role, room = place("train", threads, use_gpu, least=fewest)
+    most = resources.workers or max(min(room, useful), fewest)
+    team = (fewest, most) if most > fewest else most
+    reserved = {"CPU": threads} | role
+    return ScalingConfig(num_workers=team, use_gpu=use_gpu, resources_per_worker=reserved), threads
 
 
-def _this_node() -> dict[str, str]:
-    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+def _workers(count: int, use_gpu: bool) -> str:
+    return f"{count} {'GPU' if use_gpu else 'CPU'} worker{'s' if count != 1 else ''}"
+
+
+def _saved_step(run: Run) -> int:
+    checkpoint = run.furthest_checkpoint()
+    return checkpoint[0].step if checkpoint else 0
 
 
 def _work(job: Job, run: Run, threads: int, news: Queue) -> None:
     torch.set_num_threads(threads)
+    if get_context().get_world_rank() == 0:
+        news.put(get_context().get_world_size())
     try:
+        require_shared(run.folder / "run.json")
         loop.train(job, run, get_device(), _stream_rows, news.put_nowait)
     except LiprayError as error:  # told to the driver, because Ray Train would only try again
         news.put(error)
@@ -106,26 +132,29 @@ def _start(trainer: TorchTrainer) -> Future[object]:
     return outcome
 
 
-def _follow(job: Job, news: Queue, outcome: Future[object]) -> None:
+def _follow(job: Job, run: Run, scaling: ScalingConfig, news: Queue, outcome: Future[object]) -> None:
     with progress_bar("Training", job.steps) as show:
         while not outcome.done() or not news.empty():
             with suppress(Empty):
-                status = news.get(timeout=0.5)
-                if isinstance(status, LiprayError):
-                    raise status
-                show(status.step, _describe(job, status))
-    try:
-        outcome.result()
-    except WorkerGroupError as error:
-        # Ray wraps the first error in several of its own, each with advice.
-        told = str(next(iter(error.worker_failures.values())))
-        cause = next(
-            iter(re.findall(r"^(?!ray\.)[\w.]+Error: .*", told, re.MULTILINE)), told.partition("\n")[0]
-        )
-        raise LiprayError(
-            f"training failed at every restart: {cause}\n"
-            "Run it again to go on from the last checkpoint; LIPRAY_RAY_LOGS=1 shows the workers' output."
-        ) from error
+                match news.get(timeout=0.5):
+                    case LiprayError() as error:
+                        raise error
+                    case int(size) if not is_embedded():
+                        console.print(f"Started {_workers(size, scaling.use_gpu)}.")
+                    case loop.Status() as status:
+                        record_training(status, recipe=run.folder.parent.name)
+                        show(status.step, _describe(job, status))
+    outcome.result()
+
+
+def _explain(error: WorkerGroupError) -> LiprayError:
+    # Ray wraps the first error in several of its own, each with advice.
+    told = str(next(iter(error.worker_failures.values())))
+    cause = next(iter(re.findall(r"^(?!ray\.)[\w.]+Error: .*", told, re.MULTILINE)), told.partition("\n")[0])
+    return LiprayError(
+        f"training failed at every restart: {cause}\n"
+        "Run it again to go on from the last checkpoint; LIPRAY_RAY_LOGS=1 shows the workers' output."
+    )
 
 
 def _describe(job: Job, status: loop.Status) -> str:
