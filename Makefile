@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint schemas
 
 demo: .venv/bin/lipray
 	$(BIN)/lipray demo
@@ -15,6 +15,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: .venv/bin/lipray
+	$(BIN)/lipray schemas --out schemas
 
 .venv/bin/lipray: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

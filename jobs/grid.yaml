@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
 # Sentences of all GRID speakers, on a GPU. First: lipray fetch grid --speakers all --out data/grid
 # To test on speakers that the model has never seen: --set data.grid.unseen_speakers=true
 name: grid

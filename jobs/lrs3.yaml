@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
 # Sentences of LRS3, on GPUs. A starting point: we do not hold LRS3, so nothing here is tuned on it.
 name: lrs3
 storage: ../runs

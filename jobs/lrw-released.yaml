@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
 # LRW with the architecture and settings that the DC-TCN authors released after the paper. Needs a GPU.
 # For their model with word boundaries: --set model.boundaries=true --set train.augment.variable_length=false
 name: lrw-released

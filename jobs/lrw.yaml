@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
 # LRW with the settings of the DC-TCN paper. Needs a GPU. We do not hold LRW, and claim no accuracy on it.
 name: lrw
 storage: ../runs

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/recipe.schema.json
 # LRW-1000 with the settings of the DC-TCN paper. Needs a GPU. We do not hold it, and claim no accuracy on it.
 name: lrw1000
 storage: ../runs

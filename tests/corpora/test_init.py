@@ -44,8 +44,9 @@ def test_folders_named_train_and_test_are_splits_and_not_labels(tmp_path):
 
 def test_nothing_is_overwritten(tmp_path):
     write(tmp_path / "manifest.csv", "mine")
+    write(tmp_path / "recipe.schema.json", "my schema")
     init(tmp_path)
     write(tmp_path / "recipe.yaml", "mine too")
     with pytest.raises(LiprayError, match="already exists"):
         init(tmp_path)
-    assert [path.read_text() for path in sorted(tmp_path.iterdir())] == ["mine", "mine too"]
+    assert [path.read_text() for path in sorted(tmp_path.iterdir())] == ["mine", "my schema", "mine too"]

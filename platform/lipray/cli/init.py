@@ -21,6 +21,8 @@ def init(
     ] = Path(),
 ) -> None:
     """Write a commented starter recipe and manifest. Files that exist are left as they are."""
+    from lipray.schemas import write_schema
+
     recipe = folder / "recipe.yaml"
     if recipe.exists():
         raise LiprayError(f"{recipe} already exists. Edit it, or name another folder.")
@@ -30,6 +32,8 @@ def init(
         name = re.sub(r"\W+", "-", folder.resolve().name)[:60].strip("-") or "lips"
         text = (files("lipray.cli") / "templates" / template).read_text(encoding="utf-8")
         _create(recipe, Template(text).substitute(name=f'"{name}"'))
+        if not (folder / "recipe.schema.json").exists():
+            write_schema("recipe", folder)  # the recipe's first line names it, for editors
     except OSError as error:
         raise LiprayError(f"Cannot use {error.filename}: {error.strerror}. Name another folder.") from error
     typer.echo(f"Wrote {recipe}. {news}\nThen: lipray run {shlex.quote(str(recipe))}")

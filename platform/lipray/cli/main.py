@@ -16,6 +16,7 @@ from lipray.cli import (
     models,
     predict,
     run,
+    schemas,
     serve,
     transcribe,
 )
@@ -40,6 +41,7 @@ for verb in (
     serve.serve,
     crop.crop,
     extract.clean,
+    schemas.schemas,
 ):
     app.command()(verb)
 

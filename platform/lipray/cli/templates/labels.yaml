@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
 # Learn to tell words or phrases apart. Run it with: lipray run recipe.yaml
 # Paths are relative to this file. Change a setting for one run with --set train.epochs=5.
 
