@@ -1,7 +1,7 @@
 """The training loop on Ray Train's workers, with its progress shown on the driver."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -33,8 +33,11 @@ from lipray.training.runs import Run
 # Processes use cores better than threads do, but BatchNorm needs a few clips in each.
 CLIPS_PER_CPU_WORKER = 4
 
+Loop = Callable[..., None]
 
-def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
+
+def train_on_workers(job: Job, run: Run, resources: TrainResources, train: Loop = loop.train) -> None:
+    """Every worker calls `train`. A search gives its own, which can stop after any epoch."""
     scaling, threads = _scaling(job, resources)
     fewest = f"{scaling.min_workers} to " if scaling.elasticity_enabled else ""
     team = fewest + _workers(scaling.max_workers, scaling.use_gpu)
@@ -45,7 +48,7 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
     saved = 0
     while True:
         try:
-            return _fit(job, run, scaling, threads, resources.max_failures)
+            return _fit(train, job, run, scaling, threads, resources.max_failures)
         except WorkerGroupError as error:
             # A long run on spot nodes loses any number of them, so only restarts that get nowhere end it.
             before, saved = saved, _saved_step(run)
@@ -53,7 +56,7 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources) -> None:
                 raise _explain(error) from error
 
 
-def _fit(job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int) -> None:
+def _fit(train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int) -> None:
     news = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
     restarts = RunConfig(
@@ -65,7 +68,7 @@ def _fit(job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures:
     with TemporaryDirectory() as folder:
         backend = "nccl" if scaling.use_gpu else "gloo"
         meeting = FileRendezvous(backend, folder=folder) if is_one_machine() else None
-        work = partial(_work, job, run, threads, news)
+        work = partial(_work, train, job, run, threads, news)
         trainer = TorchTrainer(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
         try:
             _follow(job, run, scaling, news, _start(trainer))
@@ -102,13 +105,13 @@ def _saved_step(run: Run) -> int:
     return checkpoint[0].step if checkpoint else 0
 
 
-def _work(job: Job, run: Run, threads: int, news: Queue) -> None:
+def _work(train: Loop, job: Job, run: Run, threads: int, news: Queue) -> None:
     torch.set_num_threads(threads)
     if get_context().get_world_rank() == 0:
         news.put(get_context().get_world_size())
     try:
         require_shared(run.folder / "run.json")
-        loop.train(job, run, get_device(), _stream_rows, news.put_nowait)
+        train(job, run, get_device(), _stream_rows, news.put_nowait)
     except LiprayError as error:  # told to the driver, because Ray Train would only try again
         news.put(error)
 
