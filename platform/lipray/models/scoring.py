@@ -7,16 +7,14 @@ from threading import Lock
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch import Tensor
 
 from lipray.config.train import Precision
 from lipray.errors import LiprayError
-from lipray.models.frontend import ConvNorm
+from lipray.models.frozen import freeze
 from lipray.models.graphs import Recordings
 from lipray.models.hardware import uses_bf16
 from lipray.models.inputs import Layout, Span, centre_window, normalise, pad, resize, word_flags
-from lipray.models.layers import SqueezeExcite
 from lipray.models.network import Network
 from lipray.units import FPS
 
@@ -34,7 +32,7 @@ class Scorer:
         self.config, self.task = network.config, network.task
         self.device = device
         self.bf16 = uses_bf16(precision, device)
-        self.network = _freeze(copy.deepcopy(network).to(device), self.bf16)
+        self.network = freeze(copy.deepcopy(network).to(device), self.bf16)
         if compiled:
             self.network.fuse(backend=False)
         self.recordings = Recordings(self._record) if device.type == "cuda" and network.recordable else None
@@ -99,14 +97,3 @@ class Scorer:
         assert self.recordings
         with self.recordings.graph() as graph:
             return graph, self._log_probs(inputs)
-
-
-def _freeze(network: Network, bf16: bool) -> Network:
-    """Fold the front-end's BatchNorm, and cast the weights once instead of at every call."""
-    network.eval().requires_grad_(False)
-    for pair in [module for module in network.modules() if isinstance(module, ConvNorm)]:
-        pair[0], pair[1] = fuse_conv_bn_eval(*pair), nn.Identity()
-    for module in network.modules():
-        if bf16 and isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear | SqueezeExcite):
-            module.bfloat16()
-    return network
