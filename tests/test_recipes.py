@@ -51,7 +51,8 @@ def test_the_released_recipe_has_the_architecture_of_the_authors_checkpoints():
 
 
 def test_no_recipe_is_left_out():
-    assert {path.stem for path in (ROOT / "jobs").glob("*.yaml")} == RECIPES.keys()
+    names = {path.stem for path in (ROOT / "jobs").glob("*.yaml")}
+    assert names - {"runtime-env", "runtime-env-pip"} == RECIPES.keys()
 
 
 @pytest.mark.parametrize("name", RECIPES)

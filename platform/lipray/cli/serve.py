@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lipray.cli.options import ClusterOption, ModelArgument, TrustOption
+from lipray.cli.options import ClusterOption, ModelArgument, TrustOption, load_resources
 from lipray.errors import LiprayError
 
 
@@ -20,15 +20,21 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="Its private key, if in a file of its own.")] = None,
     cluster: ClusterOption = None,
     trust_code: TrustOption = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="On a cluster: leave it serving from the head, and exit.")
+    ] = False,
 ) -> None:
     """Serve a model over HTTP, with a web page, until Ctrl-C. A name follows its promoted version."""
-    from lipray.config.cluster import Cluster
-    from lipray.config.loading import load_cluster
-
-    resources = load_cluster(cluster) if cluster else Cluster()
+    resources = load_resources(cluster)
     if tls_key and not tls_cert:
         raise LiprayError("--tls-key needs its certificate; add --tls-cert")
     tls = (tls_cert, tls_key or tls_cert) if tls_cert else None
+    if detach:
+        from lipray.serving.detached import deploy
+
+        url = deploy(model, resources, host=host, port=port, tls=tls, trust_code=trust_code)
+        print(f"Serving {model} at {url} on the head, until `serve shutdown`")
+        return
 
     from lipray.progress import console
     from lipray.serving.server import serving

@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from lipray.cli.options import ClusterOption, JsonOption, ModelArgument, TrustOption
+from lipray.cli.options import (
+    ClusterOption,
+    JsonOption,
+    ModelArgument,
+    TrustOption,
+    load_resources,
+    require_lasting,
+)
 from lipray.cli.predict import (
     BoostOption,
     CroppedOption,
@@ -34,10 +41,8 @@ def transcribe(
     as_json: JsonOption = False,
 ) -> None:
     """Read many videos on Ray Data, into a row each. A rerun reads only what is new or changed."""
-    from lipray.config.cluster import Cluster
-    from lipray.config.loading import load_cluster
-
-    resources, choice = load_cluster(cluster) if cluster else Cluster(), face_choice(face)
+    resources, choice = load_resources(cluster), face_choice(face)
+    require_lasting(out, "--out")
     guidance = guidance_of(phrases, words, grammar, boost)
 
     from lipray.stages import transcribe as stage

@@ -1,10 +1,29 @@
 """The cluster config: where a recipe runs, and how large."""
 
-from typing import Literal, Self
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints, model_validator
 
+from lipray.config.nodes import (
+    GROUPS_VARIABLE,
+    Aws,
+    Head,
+    Kubernetes,
+    Name,
+    NodeGroup,
+    Pool,
+    demand,
+    describe,
+    room,
+)
 from lipray.config.section import PathSetting, Section
+
+Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)
+PASSWORD_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@")
 
 
 class ExtractResources(Section):
@@ -14,13 +33,21 @@ class ExtractResources(Section):
 
 class TrainResources(Section):
     workers: PositiveInt | None = None
-    """By default one per GPU or, with none, one per core for every four clips of a batch."""
+    """The most. By default one per GPU or, with none, one per core for every four clips of a batch."""
+    min_workers: PositiveInt = 1
+    """On a cluster, training runs with as few as this, and takes on more as nodes join."""
     gpu: bool | Literal["auto"] = "auto"
-    """Give each worker a GPU. `auto` does so if the cluster has any."""
+    """Give each worker a GPU. `auto` does so if the cluster has or can add any."""
     cpus_per_worker: PositiveInt | None = None
-    """By default, an equal share of an embedded Ray's cores, and one on a cluster."""
+    """By default, an equal share of an embedded Ray's cores or of a GPU group's, and otherwise one."""
     max_failures: int = Field(3, ge=0)
-    """How often training restarts from its last checkpoint after losing a worker."""
+    """How often training restarts after losing a worker, without getting as far as a new checkpoint."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.workers and self.workers < self.min_workers:
+            raise ValueError(f"workers must be at least min_workers, which is {self.min_workers}")
+        return self
 
 
 class TuneResources(Section):
@@ -35,7 +62,7 @@ class TuneResources(Section):
 class Replicas(Section):
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt | None = None
-    """Autoscaling adds replicas up to this. By default, as many as the cluster holds when it is deployed."""
+    """Autoscaling adds replicas up to this. By default, as many as the cluster holds."""
     cpus: PositiveInt = 2
     """The cores of one replica."""
 
@@ -48,13 +75,15 @@ class Replicas(Section):
 
 class NetworkReplicas(Replicas):
     gpu: bool | Literal["auto"] = "auto"
-    """Give each replica a GPU. `auto` does so if the cluster has any."""
+    """Give each replica a GPU. `auto` does so if the cluster has or can add any for serving."""
     max_batch_size: PositiveInt = 16
 
 
 class ServeResources(Section):
     cropping: Replicas = Replicas()
     network: NetworkReplicas = NetworkReplicas()
+    scale_down_seconds: NonNegativeFloat = 600
+    """How long the load must stay low before a replica is removed."""
     max_requests: PositiveInt = 32
     """Uploads in progress at once. One more gets status 429."""
     max_long_requests: PositiveInt = 4
@@ -75,7 +104,106 @@ class ServeResources(Section):
 class Cluster(Section):
     storage: PathSetting | None = None
     """Replaces the recipe's storage."""
+    sources: dict[str, PathSetting] = Field(default_factory=dict)
+    """By a recipe's name, what replaces its `data.source`."""
+    model: PathSetting | None = None
+    """What the rendered Serve config serves: a bundle, or STORAGE/models/NAME."""
     extract: ExtractResources = ExtractResources()
     train: TrainResources = TrainResources()
     tune: TuneResources = TuneResources()
     serve: ServeResources = ServeResources()
+
+    name: Name = "lipray"
+    image: str | None = None
+    """Built from cluster/Dockerfile."""
+    head: Head = Head()
+    nodes: dict[Name, NodeGroup] = Field(default_factory=dict)
+    idle_minutes: PositiveFloat = 5
+    """A node that has had no work for this long is given back."""
+    env: dict[Variable, str] = Field(default_factory=dict)
+    """Environment variables of every node."""
+    secrets: tuple[Variable, ...] = ()
+    """Variables that nodes get from NAME/VARIABLE in AWS Secrets Manager, or the Kubernetes Secret NAME."""
+    aws: Aws | None = None
+    kubernetes: Kubernetes | None = None
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [Pool(group.resources, group.max) for group in self.nodes.values()]
+
+    @property
+    def groups_environment(self) -> dict[str, str]:
+        """From which a stage learns how large the cluster can grow."""
+        return {GROUPS_VARIABLE: json.dumps(self.pools)} if self.nodes else {}
+
+    @model_validator(mode="after")
+    def _holds_no_secret(self) -> Self:
+        if culprit := next(_secrets(self.model_dump()), None):
+            raise ValueError(
+                f"{culprit} looks like a secret, which would be written into the rendered files; "
+                "remove it, and name its variable under `secrets`"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _every_stage_fits(self) -> Self:
+        if self.nodes:
+            self._fit_jobs()
+        if any(group.serve for group in self.nodes.values()):
+            self._fit_replicas()
+        elif self.nodes and self.model:
+            raise ValueError("no node group can serve the model; add one with `serve: true`")
+        return self
+
+    def _fit_jobs(self) -> None:
+        train, tune, has_gpus = self.train, self.tune, room(self.pools, demand(0, 1)) > 0
+        if not room(self.pools, demand(1)):
+            raise ValueError("no node group can extract; add one without `gpus` or `serve`")
+        gpus = has_gpus if train.gpu == "auto" else train.gpu
+        self._fit("train", train.workers or train.min_workers, demand(train.cpus_per_worker or 1, gpus))
+        share = has_gpus if tune.gpus_per_worker == "auto" else tune.gpus_per_worker
+        self._fit("tune", tune.workers_per_trial, demand(tune.cpus_per_worker, share))
+
+    def _fit_replicas(self) -> None:
+        network, cropping = self.serve.network, self.serve.cropping
+        gpus = room(self.pools, demand(0, 1, serving=True)) > 0 if network.gpu == "auto" else network.gpu
+        reader, cropper = demand(network.cpus, gpus, serving=True), demand(cropping.cpus, serving=True)
+        self._fit("serve.network", network.max_replicas or network.min_replicas, reader)
+        self._fit("serve.cropping", cropping.max_replicas or cropping.min_replicas, cropper)
+        unplaced, croppers = network.min_replicas, 0
+        for resources, nodes in self.pools:
+            for _ in range(nodes):
+                readers = min(room([Pool(resources, 1)], reader), unplaced)
+                unplaced -= readers
+                spare = {**resources, "CPU": resources["CPU"] - readers * network.cpus}
+                croppers += room([Pool(spare, 1)], cropper)
+                if not unplaced and croppers >= cropping.min_replicas:
+                    return
+        raise ValueError(
+            "the groups that serve cannot hold the min_replicas of serve.network and serve.cropping "
+            "together; raise a group's `max` or `cpus`"
+        )
+
+    def _fit(self, stage: str, count: int, each: dict[str, float]) -> None:
+        if (most := room(self.pools, each)) < count:
+            raise ValueError(
+                f"{stage} needs room for {count} × {describe(each)}, and its node groups hold {most} "
+                "at their largest; ask for less, or enlarge `nodes`"
+            )
+
+
+def _secrets(setting: Any, key: str = "") -> Iterator[str]:
+    """The keys of values that should not have been written down."""
+    if isinstance(setting, dict):
+        if setting.get("value") and SECRET_NAME.search(str(setting.get("name"))):  # in a container's env
+            yield setting["name"]
+        for name, value in setting.items():
+            yield from _secrets(value, str(name))
+    elif isinstance(setting, list):
+        for value in setting:
+            yield from _secrets(value)
+    elif isinstance(setting, str):
+        if (key.isupper() or key.startswith("aws_")) and SECRET_NAME.search(key):
+            yield key
+        elif PASSWORD_IN_URL.search(setting):
+            yield f"the password in {key or 'a URL'}"

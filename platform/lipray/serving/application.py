@@ -17,6 +17,7 @@ from lipray.serving.cropping import Cropping
 from lipray.serving.dispatch import MAX_MESSAGE_BYTES, Dispatcher
 from lipray.serving.guard import api_key
 from lipray.serving.network import Network
+from lipray.stages.capacity import most_gpus, place
 from lipray.stages.runtime import is_embedded, real_cores
 
 UNLOGGED = {"enable_access_log": False}
@@ -47,7 +48,7 @@ def application(service: Service) -> serve.Application:
     gateway = serve.deployment(
         serve.ingress()(Gateway),
         max_ongoing_requests=4 * service.serve.max_requests,  # it is for Guard to refuse, and not to queue
-        ray_actor_options={"num_cpus": 0},
+        ray_actor_options={"num_cpus": 0, "resources": place("serve", 1, serving=True).role},
         logging_config=UNLOGGED,
     )
     whole: serve.Application = gateway.bind(service, version, *workers(service, version))
@@ -68,15 +69,15 @@ class Gateway:
 
 def workers(service: Service, version: str) -> tuple[serve.Application, serve.Application]:
     """The cropping and the network, which scale apart."""
-    settings, gpus = service.serve, int(ray.cluster_resources().get("GPU", 0))
+    settings, gpus = service.serve, most_gpus(serving=True)
     gpu = bool(gpus) if settings.network.gpu == "auto" else settings.network.gpu
     if gpu and not gpus and is_embedded():
         raise LiprayError("serve.network.gpu is true, but this machine has no GPU; set it to auto")
     settings = settings.model_copy(update={"network": settings.network.model_copy(update={"gpu": gpu})})
-    network = _deployment(Network, settings.network, settings, gpus if gpu else None).bind(
+    network = _deployment(Network, settings.network, settings, gpu).bind(
         service.model, version, settings, _cores(settings.network), service.trust_code
     )
-    cropping = _deployment(Cropping, settings.cropping, settings, None).bind(
+    cropping = _deployment(Cropping, settings.cropping, settings, gpu=False).bind(
         network, version, _cores(settings.cropping), settings.deadline_seconds
     )
     return cropping, network
@@ -86,21 +87,28 @@ def _cores(replicas: Replicas) -> int:
     return min(replicas.cpus, real_cores()) if is_embedded() else replicas.cpus
 
 
-def _deployment(kind: type, replicas: Replicas, settings: ServeResources, gpus: int | None) -> Any:
-    room = real_cores() // replicas.cpus if gpus is None else gpus
+def _deployment(kind: type, replicas: Replicas, settings: ServeResources, gpu: bool) -> Any:
+    if is_embedded():  # on one machine, the two share its cores
+        cpus, role, room = 0, dict[str, float](), most_gpus() if gpu else real_cores() // replicas.cpus
+    else:
+        cpus, stage = replicas.cpus, f"serve.{kind.__name__.lower()}"
+        role, room = place(stage, cpus, gpu, serving=True, least=replicas.min_replicas)
+    job = ray.get_runtime_context().runtime_env  # which brings the code, where lipray is not installed
     return serve.deployment(
         kind,
         ray_actor_options={
-            "num_cpus": 0 if is_embedded() else replicas.cpus,  # on one machine, the two share its cores
-            "num_gpus": int(gpus is not None),
-            "runtime_env": {"env_vars": REPLICA_ENVIRONMENT},
+            "num_cpus": cpus,
+            "num_gpus": int(gpu),
+            "resources": role,
+            "runtime_env": {**job, "env_vars": job.env_vars() | REPLICA_ENVIRONMENT},
         },
         autoscaling_config={
             "min_replicas": replicas.min_replicas,
             "max_replicas": replicas.max_replicas or max(room, replicas.min_replicas),
-            "target_ongoing_requests": replicas.cpus if gpus is None else settings.network.max_batch_size,
+            "target_ongoing_requests": settings.network.max_batch_size if gpu else replicas.cpus,
             "look_back_period_s": 15,
             "upscale_delay_s": 10,
+            "downscale_delay_s": settings.scale_down_seconds,
         },
         max_ongoing_requests=2 * settings.max_requests,
         health_check_period_s=1,

@@ -1,7 +1,6 @@
 """Serving for as long as a block of code runs.
 
-The API listens in this process, and not behind Serve's proxy, which buffers bodies without limit and hands
-them on through the object store. That also saves two processes and a hop.
+The API listens in this process, and not behind Serve's proxy, which saves two processes and a hop.
 """
 
 import asyncio
@@ -19,6 +18,7 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 
 from lipray.config.cluster import Cluster
+from lipray.deploy.serve import KEEP_ALIVE_SECONDS
 from lipray.errors import LiprayError
 from lipray.serving.api import create_api
 from lipray.serving.application import Service, workers
@@ -28,7 +28,6 @@ from lipray.stages.runtime import ray_session
 from lipray.storage import Location, locate
 
 DRAIN_SECONDS = 5  # that requests under way are given when the server stops
-KEEP_ALIVE_SECONDS = 90  # longer than load balancers keep an idle connection, so that they close it first
 
 
 @contextmanager
@@ -44,7 +43,7 @@ def serving(
     """Yields the URL once the model is warm. Port 0 picks a free one; `tls` is a certificate and its key."""
     key = api_key(None if is_loopback(host) else f"the address {host!r}")
     if tls:
-        _check_certificate(*tls)
+        check_certificate(*tls)
     service = Service(model=str(locate(model)), serve=cluster.serve, trust_code=trust_code)
     version = service.first_version()
     with ExitStack() as stack:
@@ -63,11 +62,15 @@ def serving(
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         stack.enter_context(_answering(uvicorn.Server(config), listener, dispatcher))
-        name = f"[{host}]" if ":" in host else host
-        yield f"{'https' if tls else 'http'}://{name}:{listener.getsockname()[1]}"
+        yield url_of(host, listener.getsockname()[1], bool(tls))
 
 
-def _check_certificate(certificate: Path, key: Path) -> None:
+def url_of(host: str, port: int, tls: bool) -> str:
+    name = f"[{host}]" if ":" in host else host
+    return f"{'https' if tls else 'http'}://{name}:{port}"
+
+
+def check_certificate(certificate: Path, key: Path) -> None:
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
     except OSError as error:

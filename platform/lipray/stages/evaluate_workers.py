@@ -14,7 +14,8 @@ from lipray.evaluation.outcomes import Outcome
 from lipray.evaluation.reading import Piece, divide, read_pieces
 from lipray.progress import progress_bar
 from lipray.shards.dataset import Dataset
-from lipray.stages.runtime import is_embedded, real_cores
+from lipray.stages.capacity import most_cores, most_gpus, place, require_shared
+from lipray.stages.runtime import is_embedded
 from lipray.stages.streaming import spread
 
 CLIPS_PER_WORKER = 32  # fewer are read in less time than another worker takes to start
@@ -26,10 +27,10 @@ def read_on_workers(candidate: Candidate, dataset: Dataset, split: Split, cluste
     clips = dataset.count(split)
     useful = max(clips // CLIPS_PER_WORKER, 1)
     if gpus := min(_gpus(cluster), useful):
-        results = _spread_on_gpus(partial(read_pieces, candidate, "cuda"), divide(dataset, split, 1), gpus)
+        results = _spread_on_gpus(partial(_read, candidate, "cuda"), divide(dataset, split, 1), gpus)
     else:
-        pieces = divide(dataset, split, max(real_cores(), 1))
-        results = spread(partial(read_pieces, candidate, "cpu"), [[piece] for piece in pieces], useful)
+        pieces = divide(dataset, split, most_cores())
+        results = spread(partial(_read, candidate, "cpu"), [[piece] for piece in pieces], useful)
     outcomes: list[Outcome] = []
     with progress_bar(f"Evaluating {candidate.name}", clips) as show:
         for result in results:
@@ -38,14 +39,18 @@ def read_on_workers(candidate: Candidate, dataset: Dataset, split: Split, cluste
     return outcomes
 
 
+def _read(candidate: Candidate, device: str, pieces: Sequence[Piece]) -> list[Outcome]:
+    require_shared(candidate.model, *(piece.shard for piece in pieces))
+    return read_pieces(candidate, device, pieces)
+
+
 def _gpus(cluster: Cluster) -> int:
-    """How many to use. As in training, `train.gpu: true` makes a cluster that has none now add one."""
+    """How many to use: those that are there, since a test split is seldom worth more than one new node."""
     present = int(ray.cluster_resources().get("GPU", 0))
-    if cluster.train.gpu == "auto":
-        return present
-    if cluster.train.gpu and not present and is_embedded():
+    wanted = most_gpus() > 0 if cluster.train.gpu == "auto" else cluster.train.gpu
+    if wanted and not present and is_embedded():
         raise LiprayError("the cluster config has train.gpu: true, and this machine has no GPU; make it auto")
-    return max(present, 1) if cluster.train.gpu else 0
+    return max(min(present, most_gpus()), 1) if wanted else 0
 
 
 def _spread_on_gpus(
@@ -57,7 +62,8 @@ def _spread_on_gpus(
     def task(share: Sequence[Piece]) -> list[Outcome]:
         return read(share)
 
-    results = [task.remote(pieces[first::tasks]) for first in range(tasks)]
+    placed = task.options(resources=place("evaluate", cpus=1, gpus=1).role)
+    results = [placed.remote(pieces[first::tasks]) for first in range(tasks)]
     try:
         yield from map(ray.get, results)
     except ray.exceptions.RayTaskError as error:

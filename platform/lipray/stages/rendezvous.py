@@ -1,4 +1,4 @@
-"""How the training workers of an embedded Ray find each other: through a file.
+"""How training workers on one machine find each other: through a file.
 
 Ray Train's own way opens a port on every interface, and makes torch ask the DNS who 127.0.0.1 is.
 """

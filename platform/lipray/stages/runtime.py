@@ -36,18 +36,26 @@ def ray_session() -> Iterator[None]:
         yield
         return
     verbose = os.environ.get("LIPRAY_RAY_LOGS") == "1"
-    embedded = os.environ.get("RAY_ADDRESS", "") in ("", "local")
     with ExitStack() as stack:
         if not verbose:
             stack.enter_context(_quiet())
-        stack.enter_context(_embedded(verbose) if embedded else _joined(verbose))
+        stack.enter_context(_joined(verbose) if has_cluster() else _embedded(verbose))
         with suppress(ValueError):  # only the main thread may handle signals
             signal.signal(signal.SIGTERM, _exit)  # Ray's own handler prints a C++ stack trace first
         yield
 
 
+def has_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
 def is_embedded() -> bool:
     return CORES in ray.cluster_resources()
+
+
+def is_one_machine() -> bool:
+    """No other machine can join a Ray that listens on loopback."""
+    return ray.util.get_node_ip_address() == "127.0.0.1"
 
 
 def real_cores() -> int:
@@ -56,13 +64,18 @@ def real_cores() -> int:
     return int(resources.get(CORES, resources.get("CPU", 0)))
 
 
+def this_node() -> dict[str, str]:
+    """As a label selector."""
+    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+
+
 def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "Dataset":
-    """Stream shards from a directory or S3: one task and one block for each, started in this order."""
+    """Stream shards from a directory or S3: one task and one block for each, started here in this order."""
     from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
 
     source = ShardSource(paths, columns)
     shards: Dataset = ray.data.read_datasource(
-        source, num_cpus=0, concurrency=4, override_num_blocks=max(len(paths), 1)
+        source, num_cpus=0, concurrency=4, override_num_blocks=max(len(paths), 1), label_selector=this_node()
     )
     # Each training worker has a stream of its own, which must leave room for the others.
     shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(

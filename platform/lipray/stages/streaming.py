@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import ray.data
+from ray.data._internal.execution import backpressure_policy
 from ray.data.block import BlockMetadata
 
 from lipray.errors import LiprayError
-from lipray.progress import console
 from lipray.shards.files import read_table
+from lipray.stages.capacity import node_groups, place
 from lipray.stages.runtime import CORES, is_embedded, real_cores
 from lipray.storage import locate, storage_errors
 
@@ -52,8 +53,7 @@ def spread(
     """
     if not works:
         return
-    if not real_cores():
-        console.print("Waiting for the cluster to add a node with CPUs.")
+    placement = place("this stage", cpus=1)
 
     def call(batch: pa.Table) -> pa.Table:
         result: Result | LiprayError
@@ -65,11 +65,20 @@ def spread(
         return pa.table({"result": [pickle.dumps(result)]})
 
     queue = ray.data.from_blocks([pa.table({"work": [pickle.dumps(work)]}) for work in works])
-    queue.context.execution_no_progress_timeout_s = (
-        -1
-    )  # a shard of long videos can take longer than it allows
-    # An embedded Ray has logical CPUs for one more task, which waits in line for the next free core.
-    resources, in_flight = ({CORES: 1}, real_cores() + 1) if is_embedded() else ({}, None)
+    # A shard of long videos can take longer than Ray Data allows.
+    queue.context.execution_no_progress_timeout_s = -1
+    resources, in_flight = placement.role, None
+    if is_embedded():
+        # It has logical CPUs for one more task, which waits in line for the next free core.
+        resources, in_flight = {CORES: 1}, real_cores() + 1
+    elif node_groups():
+        # Ray Data would double the cluster step by step, waiting for nodes to boot each time. Tasks that
+        # are all submitted at once show the autoscaler the whole need.
+        in_flight = placement.room
+        queue.context.set_config(
+            backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY,
+            [backpressure_policy.ConcurrencyCapBackpressurePolicy],
+        )
     pool = ray.data.TaskPoolStrategy(size=workers or in_flight)
     results = queue.map_batches(
         call, batch_size=None, batch_format="pyarrow", compute=pool, resources=resources

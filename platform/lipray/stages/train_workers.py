@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import cast
 
-import ray
 import torch
 from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem

@@ -30,8 +30,9 @@ from lipray.errors import LiprayError, Reason, VideoError
 from lipray.progress import progress_bar
 from lipray.recognizer import Recognizer
 from lipray.shards.schema import fingerprint
+from lipray.stages.capacity import most_cores
 from lipray.stages.isolated import IsolatedCropper
-from lipray.stages.runtime import ray_session, real_cores
+from lipray.stages.runtime import ray_session
 from lipray.stages.streaming import spread
 from lipray.storage import Location, locate, publish, storage_errors
 from lipray.units import FPS
@@ -183,7 +184,7 @@ def _stored_rows(table: UPath, parts: UPath, reader: str) -> dict[str, Row]:
 
 def _run(job: Job, clips: Sequence[Clip], workers: int | None) -> None:
     with ray_session(), progress_bar("Transcribing", len(clips)) as show:
-        done, batches = 0, _batches(clips, workers or real_cores() or 1)
+        done, batches = 0, _batches(clips, workers or most_cores())
         for count in spread(partial(_transcribe_part, job), batches, workers):
             show(done := done + count, "")
 

@@ -1,0 +1,1 @@
+"""A cluster config → the files that Ray, its launcher and KubeRay read."""
