@@ -38,11 +38,13 @@ def write_grid_with_manifest(root):
 RECIPES = {
     "lrw": corpora.write_lrw,
     "lrw-released": corpora.write_lrw,
+    "lrw-search": corpora.write_lrw,
     "lrw1000": corpora.write_lrw1000,
     "lrs3": corpora.write_lrs3,
     "grid": write_grid_with_manifest,
     "grid-cpu": lambda root: write_grid_with_manifest(root) / "manifest.csv",
     "grid-words-cpu": write_grid_with_manifest,
+    "grid-search-cpu": write_grid_with_manifest,
 }
 
 

@@ -3,15 +3,19 @@
 <storage>/models/<name>/
     v1/  v2/  ...        bundles, never changed
     promoted.json        which of them the name stands for
+    .successions/        for each promotion that a comparison overturned, the one that followed
+    trained-on/          see `exposure.py`
 """
 
-import json
+import hashlib
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from typing import Self
 
+from pydantic import BaseModel, ValidationError
 from upath import UPath
 
 from lipray.bundles.bundle import MANIFEST, Bundle, Manifest, read_manifest
@@ -27,6 +31,19 @@ def resolve(model: Location) -> UPath:
     return folder / (Registry(folder).promoted() or "")
 
 
+class Promotion(BaseModel):
+    version: str
+    at: datetime | None = None
+    """It tells a return to a version from that version's earlier time."""
+
+    @classmethod
+    def now(cls, version: str) -> Self:
+        return cls(version=version, at=datetime.now(UTC))
+
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
 @dataclass(frozen=True)
 class Registry:
     folder: UPath
@@ -35,26 +52,45 @@ class Registry:
     def of(cls, storage: Location, name: str) -> Self:
         return cls(locate(storage) / "models" / name)
 
-    def versions(self) -> dict[str, Manifest]:
-        """Oldest first."""
+    def names(self) -> list[str]:
+        """Oldest first, damaged or not."""
         names = [path.parent.name for path in files_under(self.folder) if path.name == MANIFEST]
-        numbers = sorted(int(name[1:]) for name in names if re.fullmatch(r"v[1-9]\d*", name))
-        return {f"v{number}": read_manifest(self.folder / f"v{number}") for number in numbers}
+        return sorted(filter(re.compile(r"v[1-9]\d*").fullmatch, names), key=lambda name: int(name[1:]))
 
-    def promoted(self) -> str | None:
+    def versions(self) -> dict[str, Manifest]:
+        """Oldest first. One that cannot be read is left out, so that it does not block the others."""
+        versions = {}
+        for name in self.names():
+            with suppress(LiprayError):
+                versions[name] = read_manifest(self.folder / name)
+        return versions
+
+    def promotion(self) -> Promotion | None:
         try:
-            return str(json.loads((self.folder / POINTER).read_bytes())["version"])
+            return Promotion.model_validate_json((self.folder / POINTER).read_bytes())
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except ValidationError as error:
+            raise LiprayError(
+                f"{self.folder / POINTER} is damaged; write it anew with `lipray models promote`"
+            ) from error
+
+    def promoted(self) -> str | None:
+        promotion = self.promotion()
+        return promotion.version if promotion else None
 
     def find(self, key: str) -> str | None:
-        """The version that was made in just this way, if there is one."""
-        made = self.versions().items()
-        return next((version for version, about in made if about.lineage and about.lineage.key == key), None)
+        """An undamaged version that was made in just this way, if there is one."""
+        for version, about in self.versions().items():
+            if about.lineage and about.lineage.key == key:
+                with suppress(LiprayError):
+                    Bundle.read(self.folder / version)
+                    return version
+        return None
 
     def add(self, bundle: Bundle) -> str:
         """Store a new version, under a number that no other writer can also take."""
-        for number in count(len(self.versions()) + 1):
+        for number in count(max((int(name[1:]) for name in self.names()), default=0) + 1):
             with suppress(FileExistsError):
                 publish(self.folder / f"v{number}" / ".claimed", b"", replace=False)
                 break
@@ -63,17 +99,25 @@ class Registry:
 
     def promote_if_first(self, version: str) -> None:
         """Later versions wait for `promote`, so that an experiment cannot change what is served."""
-        with suppress(FileExistsError):
-            self._point_at(version, replace=False)
+        if version == self.names()[0]:
+            with suppress(FileExistsError):
+                publish(self.folder / POINTER, Promotion.now(version).dump(), replace=False)
 
     def promote(self, version: str) -> None:
-        versions = self.versions()
-        if version not in versions:
-            raise LiprayError(
-                f"{self.folder} has no version {version}; it has {', '.join(versions) or 'none'}"
-            )
-        Bundle.read(self.folder / version)  # a damaged bundle must not become the one that is served
-        self._point_at(version, replace=True)
+        self._check(version)
+        publish(self.folder / POINTER, Promotion.now(version).dump())
 
-    def _point_at(self, version: str, replace: bool) -> None:
-        publish(self.folder / POINTER, json.dumps({"version": version}).encode(), replace=replace)
+    def succeed(self, beaten: Promotion, version: str) -> bool:
+        """Promote a version in place of the one that it was compared with, unless another got there first."""
+        self._check(version)
+        claim = self.folder / ".successions" / hashlib.sha256(beaten.dump()).hexdigest()[:16]
+        with suppress(FileExistsError):
+            publish(claim, Promotion.now(version).dump(), replace=False)
+        if self.promotion() == beaten:  # by the losers too, in case the winner has died
+            publish(self.folder / POINTER, claim.read_bytes())
+        return self.promoted() == version
+
+    def _check(self, version: str) -> None:
+        if version not in (names := self.names()):
+            raise LiprayError(f"{self.folder} has no version {version}; it has {', '.join(names) or 'none'}")
+        Bundle.read(self.folder / version)  # a damaged bundle must not become the one that is served

@@ -66,7 +66,7 @@ def _find(model: str | None, recipe: "Recipe") -> "UPath":
     from lipray.bundles.registry import Registry, resolve
 
     registry = Registry.of(recipe.storage, recipe.name)
-    versions = list(registry.versions())
+    versions = registry.names()
     if model:
         return registry.folder / model if model in versions else resolve(model)
     if not versions:

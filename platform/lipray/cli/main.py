@@ -6,6 +6,7 @@ import sys
 import typer
 
 from lipray.cli import (
+    cluster,
     crop,
     demo,
     evaluate,
@@ -35,6 +36,7 @@ for verb in (
     run.run,
     extract.extract,
     run.train,
+    run.tune,
     evaluate.evaluate,
     predict.predict,
     transcribe.transcribe,
@@ -50,6 +52,7 @@ fetch_app.command()(fetch.grid)
 app.add_typer(fetch_app, name="fetch")
 models.app.command()(export.export)
 app.add_typer(models.app, name="models")
+app.add_typer(cluster.app, name="cluster")
 
 
 def main() -> None:

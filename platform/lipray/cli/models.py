@@ -1,13 +1,17 @@
 """The verbs that manage trained models."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lipray.cli.options import JsonOption
 from lipray.errors import LiprayError
+
+if TYPE_CHECKING:
+    from lipray.bundles.bundle import Manifest
 
 app = typer.Typer(help="List, promote and import models.", no_args_is_help=True)
 
@@ -16,25 +20,55 @@ NameArgument = Annotated[str, typer.Argument(metavar="STORAGE/models/NAME")]
 
 @app.command("list")
 def list_versions(name: NameArgument, as_json: JsonOption = False) -> None:
-    """Compare a name's versions. A star marks the promoted one."""
+    """Compare a name's versions by metrics and differing settings. A star marks the promoted one."""
     from lipray.bundles.registry import Registry
     from lipray.storage import locate
+    from lipray.tuning.leaderboard import spell
 
     registry = Registry(locate(name))
-    if not (versions := registry.versions()):
+    if not (names := registry.names()):
         raise LiprayError(f"there are no versions in {name}; give STORAGE/models/NAME")
-    promoted = registry.promoted()
-    for version, about in versions.items():
-        dataset = about.lineage.dataset if about.lineage else None
+    promoted, versions = registry.promoted(), registry.versions()
+    differences = _differences(versions)
+    for version in names:
+        about, star = versions.get(version), "*" if version == promoted else " "
+        dataset = about.lineage.dataset if about and about.lineage else None
         if as_json:
-            facts = about.model_dump(mode="json", include={"created", "metrics"})
-            print(
-                json.dumps({"version": version, "promoted": version == promoted, "dataset": dataset} | facts)
-            )
+            facts = about.model_dump(mode="json", include={"created", "metrics"}) if about else {}
+            more = {"dataset": dataset, "settings": differences.get(version, {}), "readable": bool(about)}
+            print(json.dumps({"version": version, "promoted": version == promoted} | more | facts))
+        elif about:
+            metrics = [f"{metric} {value:.4f}" for metric, value in about.metrics.items()]
+            settings = [f"{key}={spell(value)}" for key, value in differences.get(version, {}).items()]
+            made = f"{star} {version:4} {about.created:%Y-%m-%d %H:%M}"
+            print(made, f"dataset {dataset}", *metrics, *settings, sep="  ")
         else:
-            metrics = "  ".join(f"{metric} {value:.4f}" for metric, value in about.metrics.items())
-            star = "*" if version == promoted else " "
-            print(f"{star} {version:4} {about.created:%Y-%m-%d %H:%M}  dataset {dataset}  {metrics}")
+            print(f"{star} {version:4} is damaged, or from a newer release")
+
+
+def _differences(versions: "dict[str, Manifest]") -> dict[str, dict[str, Any]]:
+    """For each trained version, its value of each setting on which they disagree."""
+    settings = {
+        version: dict(_dotted({key: about.lineage.recipe[key] for key in ("model", "train", "decode")}))
+        for version, about in versions.items()
+        if about.lineage
+    }
+    return {
+        version: {
+            key: value
+            for key, value in own.items()
+            if any(other.get(key, value) != value for other in settings.values())
+        }
+        for version, own in settings.items()
+    }
+
+
+def _dotted(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 @app.command()

@@ -10,6 +10,7 @@ from lipray.config.decode import DecodeConfig
 from lipray.config.model import ModelConfig, Task
 from lipray.config.section import PathSetting, Section
 from lipray.config.train import TrainConfig
+from lipray.config.tune import TuneConfig
 
 
 class Recipe(Section):
@@ -23,6 +24,8 @@ class Recipe(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     decode: DecodeConfig = DecodeConfig()
+    tune: TuneConfig | None = None
+    """Search for better settings first, and train the winner."""
     limits: Limits = Limits()
 
     @field_validator("storage")

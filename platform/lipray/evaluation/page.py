@@ -1,7 +1,7 @@
 """The report as one HTML page, which needs no other file and runs no script."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,21 +10,48 @@ from rapidfuzz.distance import Levenshtein
 
 from lipray.evaluation.metrics import METRIC_NAMES, Metric, tokens
 from lipray.evaluation.report import FIGURE_NAMES, Report
+from lipray.tuning.leaderboard import Leaderboard, Trial
 
 MOST_POINTS = 400
+MOST_TRIALS = 200
+
+Place = tuple[float, float]
 
 
 class Curve(NamedTuple):
     """A line chart whose axes start at its lower left. Places are shares of its width and height."""
 
-    points: list[tuple[float, float]]
-    chosen: tuple[float, float]
+    points: list[Place]
+    chosen: Place
     ticks: list[tuple[float, float]]
     """Each level's value and place."""
 
 
+class Plot(NamedTuple):
+    """Some places for each trial, the winner last so that it is drawn on top."""
+
+    trials: list[tuple[Trial, list[Place]]]
+    ticks: list[tuple[float, float]]
+    right: float
+    """The value at the right edge. The left one is 0."""
+
+
 def render(report: Report, faces: Mapping[str, str] | None = None) -> bytes:
     """`faces` has a picture, as a data URI, for each of the worst clips."""
+    return _fill(
+        "report.html",
+        report=report,
+        faces=faces or {},
+        marked=partial(marked, report.metric),
+        curve=partial(curve, report.history, report.best_epoch),
+    )
+
+
+def render_leaderboard(board: Leaderboard) -> bytes:
+    return _fill("leaderboard.html", board=board)
+
+
+def _fill(template: str, **values: object) -> bytes:
     pages = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -33,14 +60,8 @@ def render(report: Report, faces: Mapping[str, str] | None = None) -> bytes:
         lstrip_blocks=True,
     )
     pages.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
-    page = pages.get_template("report.html").render(
-        report=report,
-        faces=faces or {},
-        names=FIGURE_NAMES | METRIC_NAMES,
-        marked=partial(marked, report.metric),
-        curve=partial(curve, report.history, report.best_epoch),
-    )
-    return page.encode()
+    pages.globals |= {"names": FIGURE_NAMES | METRIC_NAMES, "learning": learning, "tradeoff": tradeoff}
+    return pages.get_template(template).render(values).encode()
 
 
 def marked(metric: Metric, text: str, other: str) -> list[tuple[str, bool]]:
@@ -55,16 +76,43 @@ def marked(metric: Metric, text: str, other: str) -> list[tuple[str, bool]]:
 
 def curve(history: Sequence[Mapping[str, float]], best_epoch: int | None, name: str) -> Curve:
     values = {record["epoch"]: record[name] for record in history}
-    first, last, highest = min(values), max(values), max(values.values()) or 1
+    first, last, ticks = min(values), max(values), _ticks(max(values.values()))
+    places = {
+        epoch: ((epoch - first) / max(last - first, 1), value / ticks[-1][0])
+        for epoch, value in values.items()
+    }
+    return Curve(_thinned(list(places.values())), places[best_epoch or last], ticks)
+
+
+def learning(board: Leaderboard) -> Plot:
+    """Each trial's validation error by epoch."""
+    return _plot(board, lambda trial: [(epoch["epoch"], epoch["val_error"]) for epoch in trial.history])
+
+
+def tradeoff(board: Leaderboard) -> Plot:
+    """Each trial's error against its latency."""
+    return _plot(board, lambda trial: [(trial.latency_ms or 0, trial.error or 0)])
+
+
+def _plot(board: Leaderboard, points_of: Callable[[Trial], list[Place]]) -> Plot:
+    trials = [(trial, points_of(trial)) for trial in board.trials[:MOST_TRIALS] if trial.can_win]
+    right, highest = (max(point[axis] for _, points in trials for point in points) for axis in (0, 1))
+    ticks = _ticks(highest)
+    placed = [
+        (trial, _thinned([(across / right, up / ticks[-1][0]) for across, up in points]))
+        for trial, points in reversed(trials)
+    ]
+    return Plot(placed, ticks, right)
+
+
+def _ticks(highest: float) -> list[tuple[float, float]]:
+    """Round levels from 0 to at least `highest`, each with its place."""
+    highest = highest or 1
     decade = 10 ** math.floor(math.log10(highest / 4))
     step = next(decade * factor for factor in (1, 2, 5, 10) if highest <= 4 * decade * factor)
     levels = math.ceil(highest / step)
-    places = {
-        epoch: ((epoch - first) / max(last - first, 1), value / step / levels)
-        for epoch, value in values.items()
-    }
-    return Curve(
-        list(places.values())[:: math.ceil(len(places) / MOST_POINTS)],
-        places[best_epoch or last],
-        [(level * step, level / levels) for level in range(levels + 1)],
-    )
+    return [(level * step, level / levels) for level in range(levels + 1)]
+
+
+def _thinned(places: list[Place]) -> list[Place]:
+    return places[:: math.ceil(len(places) / MOST_POINTS)]

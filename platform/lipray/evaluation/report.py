@@ -16,6 +16,7 @@ from lipray.evaluation.outcomes import MOST_DROPPED, Outcome
 from lipray.evaluation.words import Confusion, Group, confusions, difficulty_groups, word_accuracy
 from lipray.shards.dataset import Dataset
 from lipray.text import normalise
+from lipray.tuning.leaderboard import Leaderboard
 
 if TYPE_CHECKING:
     from lipray.bundles.bundle import Manifest
@@ -102,6 +103,8 @@ class Report(BaseModel):
     history: list[dict[str, float]]
     speakers: list[Speaker]
     words: dict[str, Rate]
+    search: Leaderboard | None = None
+    """The search that this model won."""
 
     @property
     def main_figure(self) -> Figure:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from upath import UPath
 
+from lipray.bundles.exposure import remember_training_clips
+from lipray.bundles.registry import Registry
 from lipray.config.recipe import Recipe
 from lipray.corpora import Clip
 from lipray.errors import LiprayError
@@ -24,6 +26,10 @@ from lipray.shards.files import (
 from lipray.shards.holds import Hold, hold
 from lipray.stages.extract_plan import Shards, crop_keys, storable_clips, survey
 from lipray.storage import locate, storage_errors
+from lipray.tuning.leaderboard import LEADERBOARD
+
+# Work that can go on after an interruption: its folder, the file that names its dataset, and its last file.
+WORK = [("runs", "run.json", "result.json"), ("searches", "search.json", LEADERBOARD)]
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class Cleaning:
 
 def clean(recipe: Recipe) -> Cleaning:
     """Spare the current dataset, what unfinished jobs read, and an interrupted extraction's work."""
-    folder, runs = dataset_folder(recipe.storage, recipe.name), locate(recipe.storage) / "runs" / recipe.name
+    folder = dataset_folder(recipe.storage, recipe.name)
     remarks = []
     try:
         listed = [clip for clip in storable_clips(recipe) if clip.stamp]
@@ -53,10 +59,11 @@ def clean(recipe: Recipe) -> Cleaning:
             if busy := next((other for other in others if other.purpose == "extract"), None):
                 raise LiprayError(f"process {busy.pid} on {busy.host} is extracting; clean when it has ended")
             current = Dataset.find(folder)
-            spared = list(_still_needed(folder, current, others, runs, listed or []))
+            spared = list(_still_needed(folder, current, others, _unfinished(recipe), listed or []))
             remarks += [f"Kept the older dataset {dataset.id}: {why}" for dataset, why in spared]
             versions = [dataset for dataset, _ in spared] + ([current] if current else [])
             work = _uncommitted_work(survey(folder, current), current, listed or [], recipe)
+            remember_training_clips(Registry.of(recipe.storage, recipe.name))
             sizes = _delete_all_but(folder, versions, work)
             if current and listed is not None and (gone := _withdrawn(current, listed)):
                 remarks.append(
@@ -66,16 +73,26 @@ def clean(recipe: Recipe) -> Cleaning:
     return Cleaning(len(sizes), sum(sizes) / 1e6, remarks)
 
 
+def _unfinished(recipe: Recipe) -> dict[str, UPath]:
+    """A run or a search that could go on, for each dataset that has one."""
+    found = {}
+    for kind, first, last in WORK:
+        parent = locate(recipe.storage) / kind / recipe.name
+        for work in (parent / name for name in names_in(parent)):
+            if (work / first).exists() and not (work / last).exists():
+                found[json.loads((work / first).read_bytes())["dataset"]] = work
+    return found
+
+
 def _still_needed(
-    folder: UPath, current: Dataset | None, holds: Iterable[Hold], runs: UPath, listed: list[Clip]
+    folder: UPath,
+    current: Dataset | None,
+    holds: Iterable[Hold],
+    unfinished: dict[str, UPath],
+    listed: list[Clip],
 ) -> Iterator[tuple[Dataset, str]]:
     """The older versions that must stay, each with the reason."""
     readers = {each.version: each for each in holds}
-    unfinished = {
-        json.loads((run / "run.json").read_bytes())["dataset"]: run
-        for run in (runs / name for name in names_in(runs))
-        if (run / "run.json").exists() and not (run / "result.json").exists()
-    }
     for version in names_in(folder / VERSIONS):
         dataset = Dataset.find(folder, version)
         if dataset is None or dataset == current:
@@ -89,7 +106,7 @@ def _still_needed(
         # A run goes on only if extraction gives its dataset again, which it cannot once a clip is withdrawn.
         run = unfinished.get(dataset.id)
         if run and not (current and current.id == dataset.id) and not _withdrawn(dataset, listed):
-            yield dataset, f"an unfinished run trains on it. To give that up, delete {run} and clean again."
+            yield dataset, f"unfinished training reads it. To give that up, delete {run} and clean again."
 
 
 def _uncommitted_work(

@@ -10,12 +10,13 @@ from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
 from lipray.evaluation.candidate import Candidate
 from lipray.evaluation.faces import face_strips
-from lipray.evaluation.outcomes import load_outcomes, rejected_outcomes, save_outcomes
+from lipray.evaluation.outcomes import Outcome, load_outcomes, rejected_outcomes, save_outcomes
 from lipray.evaluation.page import render
 from lipray.evaluation.report import FIGURE_NAMES, Report, Trial, build_report
 from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
-from lipray.storage import publish, storage_errors
+from lipray.storage import locate, publish, storage_errors
+from lipray.tuning.leaderboard import Leaderboard
 
 OUTCOMES = "clips.parquet"
 SPLIT_NAMES: dict[Split, str] = {"train": "Training", "val": "Validation", "test": "Test"}
@@ -69,18 +70,35 @@ def evaluate(
         candidates = [Candidate.admit(recipe, dataset, split, each, trust_code) for each in bundles]
         stem = f"report-against-{fingerprint(candidates[1].folder.name)[:8]}" if baseline else "report"
         page, json = (candidates[0].folder / f"{stem}.{suffix}" for suffix in ("html", "json"))
-        if page.exists() and json.exists():
-            report = Report.model_validate_json(json.read_bytes())
-        else:
-            _read_missing(candidates, dataset, split, cluster)
-            trial, *other = (Trial(c.name, c.about, load_outcomes(c.folder / OUTCOMES)) for c in candidates)
-            report = build_report(trial, dataset, split, *other)
+        report = Report.model_validate_json(json.read_bytes()) if page.exists() and json.exists() else None
+        search = _search_behind(recipe, candidates[0])
+        if report is None or report.search != search:
+            outcomes = outcomes_of(candidates, dataset, split, cluster)
+            trial, *other = (
+                Trial(c.name, c.about, read) for c, read in zip(candidates, outcomes, strict=True)
+            )
+            report = build_report(trial, dataset, split, *other).model_copy(update={"search": search})
             publish(json, report.model_dump_json(indent=1).encode())
             publish(page, render(report))
         if faces:
             worst = {clip.id for clip in report.worst_clips}
             publish(faces, render(report, face_strips(dataset, split, worst)))
     return Evaluation(report, page)
+
+
+def outcomes_of(
+    candidates: list[Candidate], dataset: Dataset, split: Split, cluster: Cluster
+) -> list[list[Outcome]]:
+    """A model reads a split once. After that, what it read is loaded."""
+    _read_missing(candidates, dataset, split, cluster)
+    return [load_outcomes(candidate.folder / OUTCOMES) for candidate in candidates]
+
+
+def _search_behind(recipe: Recipe, candidate: Candidate) -> Leaderboard | None:
+    about = candidate.about
+    runs = locate(recipe.storage) / "runs" / about.name
+    board = Leaderboard.find(runs / about.lineage.run) if about.lineage else None
+    return board.without_locations() if board else None
 
 
 def _read_missing(candidates: list[Candidate], dataset: Dataset, split: Split, cluster: Cluster) -> None:
