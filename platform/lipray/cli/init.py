@@ -31,7 +31,7 @@ def init(
         template, news = _prepare(folder)
         name = re.sub(r"\W+", "-", folder.resolve().name)[:60].strip("-") or "lips"
         text = (files("lipray.cli") / "templates" / template).read_text(encoding="utf-8")
-        _create(recipe, Template(text).substitute(name=f'"{name}"'))
+        _create(recipe, Template(text).safe_substitute(name=f'"{name}"'))
         if not (folder / "recipe.schema.json").exists():
             write_schema("recipe", folder)  # the recipe's first line names it, for editors
     except OSError as error:
