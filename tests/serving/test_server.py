@@ -134,11 +134,11 @@ def test_a_batch_goes_through_once_and_survives_a_bad_member(readers, monkeypatc
     first, second = readers.values()
     crop, sizes, score = np.load(io.BytesIO(ready_crop())), [], first.scorer
     monkeypatch.setattr(first, "scorer", lambda crops, spans: sizes.append(len(crops)) or score(crops, spans))
-    score_together([Pass(first, crop, None)] * 3)
+    score_together([Pass(first, crop, None, 0)] * 3)
     assert sizes == [3]
-    good, bad = score_together([Pass(first, crop, None), Pass(first, crop[:0], None)])
+    good, bad = score_together([Pass(first, crop, None, 0), Pass(first, crop[:0], None, 0)])
     assert isinstance(bad, LiprayError)
-    ours, theirs = score_together([Pass(first, crop, None), Pass(second, crop, None)])
+    ours, theirs = score_together([Pass(first, crop, None, 0), Pass(second, crop, None, 0)])
     assert np.array_equal(good, ours)
     assert np.array_equal(theirs, second.log_probs([crop])[0])
 

@@ -1,4 +1,4 @@
-"""The HTTP API and its pages. It knows nothing of Ray."""
+"""The HTTP API and its pages. It needs no running Ray."""
 
 import asyncio
 from base64 import b64encode
@@ -19,6 +19,7 @@ from lipray.config.cluster import ServeResources
 from lipray.errors import LiprayError
 from lipray.serving.guard import Guard
 from lipray.serving.messages import ModelCard, Upload
+from lipray.serving.metrics import count_answer, timed
 from lipray.serving.problems import MEDIA_TYPE, Problem, problem, problem_of
 from lipray.transcript import WRITERS, Result
 from lipray.vision import Crop
@@ -65,7 +66,9 @@ def create_api(backend: Backend, settings: ServeResources, key: str | None) -> F
         reading |= {"boundary": form.span(), "guidance": form.guidance()}
         video = await form.file.read()
         await form.file.close()
-        crop, result = await backend.predict(video, cropping, reading)
+        with timed("request"):
+            crop, result = await backend.predict(video, cropping, reading)
+        count_answer(result.model, result.uncertain)
         if form.format != "json":
             return Response(WRITERS[form.format](result), media_type=MEDIA_TYPES[form.format])
         answer = asdict(result)

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import resource
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from queue import LifoQueue
@@ -13,6 +14,7 @@ from ray.serve.handle import DeploymentHandle
 
 from lipray.config.crop import CropConfig
 from lipray.errors import LiprayError, Reason, VideoError
+from lipray.serving.metrics import timed
 from lipray.stages.isolated import IsolatedCropper
 from lipray.vision import Crop, Cropper
 from lipray.vision.preview import as_mp4
@@ -36,12 +38,15 @@ class Lane:
             self._free.put(IsolatedCropper(build, **limits))
 
     async def crop(self, video: bytes, options: dict[str, Any]) -> Crop | LiprayError:
-        return await asyncio.wrap_future(self._threads.submit(self._crop, video, options))
+        return await asyncio.wrap_future(
+            self._threads.submit(self._crop, video, options, time.perf_counter())
+        )
 
-    def _crop(self, video: bytes, options: dict[str, Any]) -> Crop | LiprayError:
+    def _crop(self, video: bytes, options: dict[str, Any], queued_at: float) -> Crop | LiprayError:
         cropper = self._free.get()
         try:
-            return cropper.crop(Video(video), split=True, **options)  # type: ignore[arg-type]
+            with timed("crop", queued_at):
+                return cropper.crop(Video(video), split=True, **options)  # type: ignore[arg-type]
         except LiprayError as error:
             return error.with_traceback(None)
         except TimeoutError:

@@ -1,6 +1,7 @@
 """The deployment that turns crops into text, putting concurrent requests through the network together."""
 
 import asyncio
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -19,6 +20,7 @@ from lipray.errors import LiprayError
 from lipray.models.inputs import Span
 from lipray.recognizer import Recognizer
 from lipray.serving.messages import ModelCard
+from lipray.serving.metrics import count_batch, record_step, timed
 from lipray.transcript import Result
 from lipray.units import FPS
 from lipray.vision import Crop, Cropper
@@ -30,11 +32,12 @@ class Pass(NamedTuple):
     recognizer: Recognizer
     pixels: np.ndarray
     boundary: Span | None
+    queued_at: float
 
 
 def score_together(passes: Sequence[Pass]) -> list[np.ndarray | Exception]:
     """One batch where that is possible. Otherwise each goes alone, so that a bad one fails only itself."""
-    recognizers, crops, boundaries = zip(*passes, strict=True)
+    recognizers, crops, boundaries, _ = zip(*passes, strict=True)
     if len(set(recognizers)) == 1:
         try:
             return list(recognizers[0].log_probs(crops, boundaries))
@@ -75,20 +78,26 @@ class Network:
 
     async def read(self, version: str, crop: Crop, options: dict[str, Any]) -> Result | LiprayError:
         recognizer, loop, wanted = await self._recognizer(version), asyncio.get_running_loop(), True
+        scoring_seconds: list[float] = []
 
         def score(pixels: np.ndarray, boundary: Span | None) -> np.ndarray:
             if not wanted:
                 raise CancelledError
-            batched = self._score(Pass(recognizer, pixels, boundary))
+            batched = self._score(Pass(recognizer, pixels, boundary, queued_at := time.perf_counter()))
             scores: np.ndarray | Exception = asyncio.run_coroutine_threadsafe(batched, loop).result()
             if isinstance(scores, Exception):
                 raise scores
+            scoring_seconds.append(time.perf_counter() - queued_at)
             return scores
 
+        def read() -> Result:
+            started = time.perf_counter()
+            result = recognizer.read(crop, score=score, **options)
+            record_step("decode", time.perf_counter() - started - sum(scoring_seconds))
+            return result
+
         try:
-            return await asyncio.wrap_future(
-                self._requests.submit(recognizer.read, crop, score=score, **options)
-            )
+            return await asyncio.wrap_future(self._requests.submit(read))
         except LiprayError as error:
             return LiprayError(str(error))
         finally:
@@ -96,7 +105,10 @@ class Network:
 
     @serve.batch(batch_wait_timeout_s=0)  # a batch is whatever arrived during the last one
     async def _score(self, passes: list[Pass]) -> list[np.ndarray | Exception]:
-        return await asyncio.wrap_future(self._passes.submit(score_together, passes))
+        with timed("network", *(each.queued_at for each in passes)):
+            scores = await asyncio.wrap_future(self._passes.submit(score_together, passes))
+        count_batch(len(passes))
+        return scores
 
     async def _recognizer(self, version: str) -> Recognizer:
         if version not in self._versions:

@@ -3,15 +3,18 @@
 from http import HTTPStatus
 
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from lipray.errors import LiprayError, Reason, VideoError
+from lipray.serving.metrics import count_error
 
 MEDIA_TYPE = "application/problem+json"
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
 class Problem(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     type: str = "about:blank"
     title: str
     status: int
@@ -30,6 +33,8 @@ class Refusal(LiprayError):
 
 
 def problem(status: int, detail: str, reason: Reason | None = None) -> JSONResponse:
+    """Every error is answered here, in the API or in Serve's proxy, so this is where it is counted."""
+    count_error(status, reason or "")
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, reason=reason)
     return JSONResponse(body.model_dump(exclude_none=True), status, HEADERS.get(status), MEDIA_TYPE)
 
