@@ -4,13 +4,22 @@ from hypothesis import given, settings
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from lipray.errors import LiprayError
-from lipray.shards.codec import decode_crop, encode_crop
+from lipray.shards.codec import decode_crop, decode_crops, encode_crop
 
 
 @settings(deadline=None)  # the first example waits for Numba
 @given(arrays(np.uint8, array_shapes(min_dims=3, max_dims=3, max_side=9)))
 def test_any_pixels_come_back_exactly(pixels):
     np.testing.assert_array_equal(decode_crop(encode_crop(pixels)), pixels, strict=True)
+
+
+def test_crops_of_unequal_shapes_are_decoded_together():
+    rng = np.random.default_rng(0)
+    crops = [
+        rng.integers(0, 256, shape, np.uint8) for shape in [(3, 5, 7), (1, 1, 1), (29, 96, 96), (2, 4, 4)]
+    ]
+    for found, crop in zip(decode_crops(list(map(encode_crop, crops))), crops, strict=True):
+        np.testing.assert_array_equal(found, crop, strict=True)
 
 
 def test_a_view_is_encoded_as_it_looks_and_left_alone():

@@ -1,11 +1,10 @@
-"""Lossless crop encoding: differences between frames and between rows, regrouped, then Zstandard.
+"""Lossless crop encoding: differences between frames and between rows, regrouped, then Zstandard."""
 
-Training decodes every crop in every epoch, so each step is a few whole-array operations that release the GIL.
-"""
-
+import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -31,19 +30,28 @@ def encode_crop(pixels: np.ndarray) -> bytes:
 
 def decode_crop(data: bytes) -> np.ndarray:
     """The uint8 (frames, height, width) crop that `encode_crop` was given."""
-    magic, frames, height, width = HEADER.unpack_from(data)
-    if magic != MAGIC:
-        raise LiprayError(f"crop encoding {magic!r} is unknown to this release; upgrade lipray")
-    body = ZSTD.decompress(memoryview(data)[HEADER.size :], frames * height * width)
-    rows = np.frombuffer(body, np.uint8).reshape(height, frames, width)
-    _swap_nibbles(rows.ravel())
-    pixels = np.empty((frames, height, width), np.uint8)
-    _compiled_sums()(rows, pixels)
-    return pixels
+    return decode_crops([data])[0]
+
+
+def decode_crops(encoded: Sequence[bytes]) -> list[np.ndarray]:
+    """However many there are, this is three calls that release the GIL, which training needs for itself."""
+    headers = [HEADER.unpack_from(data) for data in encoded]
+    for magic, *_ in headers:
+        if magic != MAGIC:
+            raise LiprayError(f"crop encoding {magic!r} is unknown to this release; upgrade lipray")
+    shapes = [header[1:] for header in headers]
+    starts = list(accumulate(map(math.prod, shapes), initial=0))
+    # Zstandard reads its frames end to end as one.
+    bodies = ZSTD.decompress(b"".join(data[HEADER.size :] for data in encoded), starts[-1])
+    pixels = np.empty(starts[-1], np.uint8)
+    _compiled_restore()(np.frombuffer(bodies, np.uint8), np.array(shapes), pixels)
+    return [
+        pixels[start:end].reshape(shape) for (start, end), shape in zip(pairwise(starts), shapes, strict=True)
+    ]
 
 
 def _swap_nibbles(values: np.ndarray) -> None:
-    """Gather the low four bits of all bytes in the first half, and the high four in the second, or undo that.
+    """Gather the low four bits of all bytes in the first half, and the high four in the second.
 
     With two differences to a byte, Zstandard stops finding chance matches that cost more than they save.
     """
@@ -57,21 +65,32 @@ def _swap_nibbles(values: np.ndarray) -> None:
     first ^= unlike
 
 
-def _sums(rows: np.ndarray, pixels: np.ndarray) -> None:
-    """Undo both differences. In NumPy this is a hundred calls, each making training wait for the GIL."""
-    height, frames, width = rows.shape
-    change = np.zeros((frames, width), np.uint8)
-    for y in range(height):
-        row = np.zeros(width, np.uint8)
-        for frame in range(frames):
-            for x in range(width):
-                change[frame, x] += rows[y, frame, x] - BIAS
-                row[x] += change[frame, x]
-                pixels[frame, y, x] = row[x]
+def _restore(bodies: np.ndarray, shapes: np.ndarray, crops: np.ndarray) -> None:
+    """For each of the crops that lie end to end, swap the nibbles back and undo both differences."""
+    start = 0
+    for frames, height, width in shapes:
+        size = frames * height * width
+        body, pixels = (
+            bodies[start : start + size],
+            crops[start : start + size].reshape(frames, height, width),
+        )
+        start += size
+        first, second = body[: size // 2], body[size // 2 :]
+        for i in range(len(first)):
+            low, high = first[i], second[i]
+            first[i], second[i] = high << 4 | low & 0x0F, high & 0xF0 | low >> 4
+        rows, change = body.reshape(height, frames, width), np.zeros((frames, width), np.uint8)
+        for y in range(height):
+            row = np.zeros(width, np.uint8)
+            for frame in range(frames):
+                for x in range(width):
+                    change[frame, x] += rows[y, frame, x] - BIAS
+                    row[x] += change[frame, x]
+                    pixels[frame, y, x] = row[x]
 
 
 @cache
-def _compiled_sums() -> Callable[[np.ndarray, np.ndarray], None]:
+def _compiled_restore() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
     from numba import njit  # half a second that extraction's workers need not pay
 
-    return njit(cache=True, nogil=True)(_sums)
+    return njit(cache=True, nogil=True)(_restore)

@@ -1,26 +1,26 @@
 """Shards → shuffled batches of clips of similar length."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from lipray.config.model import InputConfig
 from lipray.models.inputs import Span, resize
 from lipray.models.labels import frames_needed
-from lipray.shards.codec import decode_crop
+from lipray.shards.codec import decode_crops
 from lipray.shards.files import read_table
+from lipray.shards.spool import Row as Row
+from lipray.shards.spool import Spool, worth_spooling
 from lipray.storage import locate
 from lipray.training.job import Job
 from lipray.training.team import Team
 
-Row = Mapping[str, Any]
 ReadShards = Callable[[Sequence[str]], Iterable[Row]]
 """Yields COLUMNS of every row of the given shards, in any order."""
 
@@ -30,7 +30,7 @@ POOL_BATCHES = 32
 # Sorted exactly, a batch would often hold one label only, which misleads BatchNorm.
 LENGTH_JITTER = 0.15
 BATCHES_AHEAD = 16
-DECODING_THREADS = 3
+DECODING_THREADS = 4
 
 
 def read_with_arrow(shards: Sequence[str]) -> Iterator[Row]:
@@ -48,33 +48,59 @@ class Example:
 
 
 def read_example(row: Row, view: InputConfig) -> Example:
-    boundary = None if row["boundary_start"] is None else (row["boundary_start"], row["boundary_end"])
-    return Example(row["id"], row["text"], resize(decode_crop(row["crop"]), view), boundary)
+    return read_examples([row], view)[0]
+
+
+def read_examples(rows: Sequence[Row], view: InputConfig) -> list[Example]:
+    examples = []
+    for row, crop in zip(rows, decode_crops([row["crop"] for row in rows]), strict=True):
+        boundary = None if row["boundary_start"] is None else (row["boundary_start"], row["boundary_end"])
+        examples.append(Example(row["id"], row["text"], resize(crop, view), boundary))
+    return examples
+
+
+class Stream:
+    """Rows that are read again in every epoch: those of some shards, or the ones there with the given ids."""
+
+    def __init__(self, read: ReadShards, shards: Sequence[str], ids: set[str] | None = None) -> None:
+        self.read, self.shards, self.ids = read, shards, ids
+        self.spool = Spool() if worth_spooling(shards) else None
+
+    def lap(self, rng: np.random.Generator) -> Iterator[Row]:
+        if self.spool and self.spool.is_whole:
+            return self.spool.replay(rng)
+        stored = self.read([self.shards[i] for i in rng.permutation(len(self.shards))]) if self.shards else []
+        rows = (row for row in stored if self.ids is None or row["id"] in self.ids)
+        return self.spool.fill(rows) if self.spool else rows
 
 
 class Feed:
     """One worker's clips.
 
     A training set that fits in memory is held whole by every worker, and each takes its share of the same
-    batches, so the number of workers changes nothing. A larger one streams, each worker from its own shards.
+    batches, so the number of workers changes nothing. A larger one streams, each worker its own part.
     """
 
     def __init__(self, job: Job, read: ReadShards, team: Team) -> None:
         self.job, self.read, self.team = job, read, team
         self._example = partial(read_example, view=job.model.input)
         self.share = team.share(job.batch_size)
-        self.shards = job.dataset.shards("train")
-        fits = job.fits_in_memory(job.clips) or len(self.shards) < team.size
-        self.held = (
-            sorted(map(self._example, self._trainable(self.shards)), key=attrgetter("id")) if fits else None
-        )
-        self.val_shards = job.dataset.shards("val")[team.rank :: team.size]
-        val_fits = job.fits_in_memory(job.dataset.count("val") / team.size)
-        self.held_val = list(self._read_val()) if val_fits else None
+        self.held: list[Example] | None = None
+        if job.fits_in_memory(job.clips) or job.clips < team.size:
+            rows = self._trainable(read(job.dataset.shards("train")))
+            self.held = sorted(map(self._example, rows), key=attrgetter("id"))
+        val_shards = job.dataset.shards("val")[team.rank :: team.size]
+        self.val: list[Example] | Stream
+        if job.fits_in_memory(job.dataset.count("val") / team.size):
+            self.val = list(map(self._example, read(val_shards) if val_shards else []))
+        else:
+            self.val = Stream(read, val_shards)
 
     def validation(self) -> Iterable[Example]:
         """This worker's validation clips. Each belongs to exactly one worker."""
-        return self._read_val() if self.held_val is None else self.held_val
+        if isinstance(self.val, Stream):
+            return map(self._example, self.val.lap(np.random.default_rng(0)))
+        return self.val
 
     def batches(self, first_step: int) -> Iterator[list[Example]]:
         """This worker's part of every batch from `first_step` on. It never runs out, so no worker waits."""
@@ -94,39 +120,42 @@ class Feed:
             done = 0
 
     def _streamed(self, first_step: int) -> Iterator[list[Example]]:
+        """Other threads read the next pool and decode the next batches, so training waits for neither."""
         size = max(self.share.stop - self.share.start, 1)
-        rng = np.random.default_rng([self.job.train.seed, first_step, self.team.rank])
-        rows = self._endless_rows(first_step)
+        rng, order = np.random.default_rng([self.job.train.seed, first_step, self.team.rank]).spawn(2)
+        stream = Stream(self.read, *self._own_clips())
+        rows = chain.from_iterable(stream.lap(order) for _ in count())
         ahead: deque[Future[list[Example]]] = deque()
-        with ThreadPoolExecutor(DECODING_THREADS) as decoders:
-            while pool := list(islice(rows, POOL_BATCHES * size)):
+        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(DECODING_THREADS) as decoders:
+            reading = reader.submit(list, islice(rows, POOL_BATCHES * size))
+            while pool := reading.result():
+                reading = reader.submit(list, islice(rows, POOL_BATCHES * size))
                 for batch in _by_length(np.array([row["frames"] for row in pool]), size, rng):
-                    ahead.append(decoders.submit(self._examples, [pool[i] for i in batch]))
+                    ahead.append(
+                        decoders.submit(read_examples, [pool[i] for i in batch], self.job.model.input)
+                    )
                     if len(ahead) > BATCHES_AHEAD:
                         yield ahead.popleft().result()
 
-    def _endless_rows(self, first_step: int) -> Iterator[Row]:
-        for lap in count():
-            order = np.random.default_rng([self.job.train.seed, first_step, lap]).permutation(
-                len(self.shards)
-            )
-            yield from self._trainable([self.shards[i] for i in order[self.team.rank :: self.team.size]])
+    def _own_clips(self) -> tuple[list[str], set[str]]:
+        """The shards and ids of an equal part of the training clips. Two workers may divide a shard."""
+        shards, ids = self.job.dataset.shards("train"), defaultdict(list)
+        for row in self._trainable(
+            self.job.dataset.table("train", ["shard", "id", "text", "frames"]).to_pylist()
+        ):
+            ids[row["shard"]].append(row["id"])
+        shards = [shards[i] for i in np.random.default_rng(self.job.train.seed).permutation(len(shards))]
+        clips = [(shard, clip) for shard in shards for clip in ids[shard.rpartition("/")[2]]]
+        start, stop = (len(clips) * rank // self.team.size for rank in (self.team.rank, self.team.rank + 1))
+        return sorted({shard for shard, _ in clips[start:stop]}), {clip for _, clip in clips[start:stop]}
 
     @property
     def has_share(self) -> bool:
         """With more workers than pairs of clips, some run on a stand-in whose loss counts for nothing."""
         return bool(self.share.stop > self.share.start)
 
-    def _trainable(self, shards: Sequence[str]) -> Iterator[Row]:
-        return (
-            row for row in self.read(shards) if row["frames"] >= frames_needed(self.job.task, row["text"])
-        )
-
-    def _read_val(self) -> Iterator[Example]:
-        return map(self._example, self.read(self.val_shards) if self.val_shards else [])
-
-    def _examples(self, rows: list[Row]) -> list[Example]:
-        return list(map(self._example, rows))
+    def _trainable(self, rows: Iterable[Row]) -> Iterator[Row]:
+        return (row for row in rows if row["frames"] >= frames_needed(self.job.task, row["text"]))
 
 
 def _by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
