@@ -2,7 +2,6 @@
 #   ray job submit --working-dir . --runtime-env jobs/runtime-env.yaml -- \
 #     python -m lipray run jobs/grid.yaml --cluster cluster/cluster.yaml
 # The libraries come from the nodes' image (cluster/Dockerfile). For nodes with only Ray, see runtime-env-pip.yaml.
-env_vars:
-  PYTHONPATH: platform
-# Beside what .gitignore names, which includes data/ and runs/.
-excludes: [/.git/, /benchmarks/, /docs/, /tests/]
+py_modules: [platform/lipray]
+# .gitignore also keeps data/ and runs/ out of the upload.
+excludes: [__pycache__/]

@@ -113,6 +113,7 @@ def test_the_launcher_config_is_valid_for_ray_and_its_instances_for_ec2(files):
     for each in types.values():
         validate_parameters(each["node_config"] | {"MinCount": 1, "MaxCount": 1}, run_instances.input_shape)
         disk = {"VolumeSize": 150, "VolumeType": "gp3", "Encrypted": True, "Iops": 4000}
+        disk["DeleteOnTermination"] = True
         assert each["node_config"]["BlockDeviceMappings"] == [{"DeviceName": "/dev/sda1", "Ebs": disk}]
     assert {name for name in types if "InstanceMarketOptions" in types[name]["node_config"]} == {"cpu", "gpu"}
     assert (types["gpu"]["min_workers"], types[config["head_node_type"]]["resources"]["CPU"]) == (0, 0)
@@ -209,7 +210,7 @@ def test_pods_carry_a_teams_settings_and_only_references_to_secrets(files):
     assert {"nvidia.com/gpu", "team"} < {each["key"] for each in everywhere["gpu"]["spec"]["tolerations"]}
     key = {
         "name": "LIPRAY_API_KEY",
-        "valueFrom": {"secretKeyRef": {"name": "lipray", "key": "LIPRAY_API_KEY"}},
+        "valueFrom": {"secretKeyRef": {"name": "lipray-secrets", "key": "LIPRAY_API_KEY"}},
     }
     assert all(key in pod["spec"]["containers"][0]["env"] for pod in pods(cluster_specs(files)[2]).values())
 

@@ -123,7 +123,7 @@ class Cluster(Section):
     env: dict[Variable, str] = Field(default_factory=dict)
     """Environment variables of every node."""
     secrets: tuple[Variable, ...] = ()
-    """Variables that nodes get from NAME/VARIABLE in AWS Secrets Manager, or the Kubernetes Secret NAME."""
+    """Variables that come from NAME/VARIABLE in AWS Secrets Manager, or Kubernetes' Secret NAME-secrets."""
     aws: Aws | None = None
     kubernetes: Kubernetes | None = None
 

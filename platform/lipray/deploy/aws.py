@@ -64,7 +64,7 @@ def _node_type(cluster: Cluster, aws: Aws, name: str, group: NodeGroup) -> dict[
 
 def _instance(cluster: Cluster, aws: Aws, key: str, machine: Machine) -> dict[str, Any]:
     is_worker = isinstance(machine, NodeGroup)
-    disk = {"VolumeSize": aws.disk_gb, "VolumeType": "gp3", "Encrypted": True}
+    disk = {"VolumeSize": aws.disk_gb, "VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
     ours = {
         "InstanceType": machine.instance,
         "ImageId": aws.ami,

@@ -109,8 +109,9 @@ def _pod(cluster: Cluster, kubernetes: Kubernetes, machine: Machine, ports: Mapp
         taints = ["nvidia.com/gpu"] * bool(machine.gpus) + list(SPOT_TAINTS) * spot
         tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taints]
     plain = [{"name": name, "value": value} for name, value in environment(cluster).items()]
+    secret = f"{cluster.name}-secrets"  # the plain name is that of KubeRay's own, with Ray's token
     referred = [
-        {"name": name, "valueFrom": {"secretKeyRef": {"name": cluster.name, "key": name}}}
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
         for name in secrets(cluster)
     ]
     container = {

@@ -58,6 +58,12 @@ def is_one_machine() -> bool:
     return ray.util.get_node_ip_address() == "127.0.0.1"
 
 
+def leave_working_directory() -> None:
+    """A job's upload may vanish: nodes on one machine share it, and each deletes it to unpack it again."""
+    if ray.get_runtime_context().runtime_env.working_dir():
+        os.chdir("/")
+
+
 def real_cores() -> int:
     """The cores that the cluster has now. An embedded Ray declares more logical CPUs than that."""
     resources = ray.cluster_resources()
@@ -88,6 +94,7 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "
 def _joined(verbose: bool) -> Iterator[None]:
     try:
         ray.init(log_to_driver=verbose)
+        leave_working_directory()
         yield
     finally:
         ray.shutdown()

@@ -13,7 +13,7 @@ from ray.data.block import BlockMetadata
 from lipray.errors import LiprayError
 from lipray.shards.files import read_table
 from lipray.stages.capacity import node_groups, place
-from lipray.stages.runtime import CORES, is_embedded, real_cores
+from lipray.stages.runtime import CORES, is_embedded, leave_working_directory, real_cores
 from lipray.storage import locate, storage_errors
 
 Work = TypeVar("Work")
@@ -56,6 +56,7 @@ def spread(
     placement = place("this stage", cpus=1)
 
     def call(batch: pa.Table) -> pa.Table:
+        leave_working_directory()
         result: Result | LiprayError
         try:
             with storage_errors():
