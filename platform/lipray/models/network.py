@@ -57,7 +57,8 @@ class Network(nn.Module):
 
 
 def _compiled_for_any_length(forward: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    compiled = torch.compile(forward)
+    # Dropout keeps PyTorch's usual generator: Inductor's draws other masks, and in 2.13 faulty ones on CUDA.
+    compiled = torch.compile(forward, options={"fallback_random": True})
 
     def call(*inputs: Tensor) -> Tensor:
         for tensor in inputs:  # frames are the second axis, or the only one
