@@ -9,6 +9,7 @@ rule_files: [rules.yml, alerts.yml]
 scrape_configs:
   - job_name: ray
     authorization: &token
+      type: Bearer  # the default, but Prometheus 2.42 leaves it out for discovery
       credentials_file: ray-token
     http_sd_configs:  # the head lists its nodes as they come and go
       - url: http://127.0.0.1:8265/api/prometheus/sd
