@@ -16,9 +16,9 @@ train:
   label_smoothing: 0.1
   augment: {variable_length: true, time_mask_frames: 4}
 tune:
-  # A whole trial sees one and a half times as many clips as there are. ASHA compares after 1 and 3 epochs.
+  # A whole trial makes two and a quarter passes over the clips. ASHA compares after 1 and 3 epochs.
   epochs: 9
-  epoch_share: 0.167
+  epoch_share: 0.25
   stages:
     - space:
         model.backend.kind: {grid: [partially_dense, fully_dense]}

@@ -18,6 +18,7 @@ from lipray.config.loading import vary
 from lipray.config.recipe import Recipe
 from lipray.errors import LiprayError
 from lipray.evaluation.comparison import Comparison
+from lipray.evaluation.reading import divide, read_pieces
 from lipray.shards.dataset import dataset_folder
 from lipray.stages import evaluate_workers, runtime, train
 from lipray.stages.clean import clean
@@ -181,7 +182,12 @@ def test_cleaning_spares_the_dataset_of_an_unfinished_search(ward, monkeypatch):
     assert clean(ward.recipe).files
 
 
-def test_a_run_ends_with_the_comparison_and_the_command(ray_cluster, tmp_path, monkeypatch):
+def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
+    def read_here(candidate, dataset, split, cluster):
+        return read_pieces(candidate, "cpu", divide(dataset, split, 1))
+
+    monkeypatch.setattr(runtime, "ray_session", nullcontext)
+    monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
     monkeypatch.setattr(train, "train_on_workers", lambda job, run, _: loop.train(job, run, CPU))
     flash_dataset(dataset_folder(tmp_path, "tiny"))
     recipe, name = str(write_recipe(tmp_path, None, epochs=20)), tmp_path / "models" / "tiny"

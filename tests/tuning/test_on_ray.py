@@ -45,7 +45,8 @@ def searched(ray_cluster, tmp_path_factory):
     with subprocess.Popen([*LIPRAY, "tune", *job], stderr=subprocess.PIPE, text=True) as driver:
         said = ""
         while "finished at epoch" not in said:
-            assert (line := driver.stderr.readline()), said
+            line = driver.stderr.readline()
+            assert line, said
             said += line
         driver.kill()
     assert not (folder / "models").exists()
@@ -117,6 +118,13 @@ def test_a_stopped_trial_of_two_workers_frees_them(ray_cluster, flashing, tmp_pa
     assert (stopped.state, len(stopped.history)) == ("stopped", 1)
     eventually(lambda: not reservations(), seconds=10)
     eventually(lambda: ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], seconds=10)
+
+
+def test_a_trial_ends_with_its_epoch_when_the_minutes_are_over(ray_cluster, flashing, tmp_path, s3):
+    budget = {"space": {RATE: {"uniform": [1e-3, 1e-2]}}, "minutes": 1e-6}
+    search = open_search(tmp_path, flashing, budget, storage=s3)
+    (trial,) = tune(search.recipe, Cluster(), flashing).leaderboard.trials
+    assert (trial.state, len(trial.history)) == ("stopped", 1)
 
 
 def test_a_search_in_which_every_trial_crashes_says_why_and_keeps_nothing(ray_cluster, flashing, tmp_path):

@@ -10,9 +10,10 @@ from lipray.config.loading import load_recipe
 from lipray.evaluation.page import learning, render_leaderboard, tradeoff
 from lipray.storage import files_under
 from lipray.tuning.cost import Stopwatch
+from lipray.tuning.search import Search
 from lipray.tuning.trial import epochs_of
-from support.training import CPU
-from support.tuning import GROWTH, RATE, contests, finish, open_search, play
+from support.training import CPU, trained
+from support.tuning import GROWTH, RATE, contests, finish, open_search, play, write_recipe
 
 SE = "model.backend.se"
 RATES = {RATE: {"log_uniform": [1e-6, 1]}}
@@ -126,6 +127,14 @@ def test_a_short_epoch_has_its_share_of_the_steps_and_a_trial_goes_on_where_it_w
     whole = list(attempt())
     assert (whole[:2], len(whole), min(steps)) == (begun[:2], 4, 6)
     assert (list(attempt()), steps) == (whole, [])
+
+
+def test_a_trial_of_full_length_is_the_training_of_its_recipe(tmp_path, flashing):
+    recipe = load_recipe(write_recipe(tmp_path, {"space": RATES}, epochs=2), ["model.input.resize=20"])
+    search = Search(recipe, flashing)
+    tried = epochs_of(search.base, search.bench.run(search.base), CPU, lambda status: None)
+    result, _ = trained(plan_job(recipe, flashing), tmp_path)
+    assert [epoch.val_loss for epoch in tried] == [epoch.val_loss for epoch in result.history]
 
 
 def test_the_page_plots_each_trial_and_keeps_text_as_text(tmp_path, flashing):

@@ -117,7 +117,7 @@ class Search:
         # A trial that was as long as the full training is that training.
         same = self.bench.run(job)
         if (result := same.result()) and not run.result():
-            run.finish(Progress(step=result.step, history=result.history), same.best_weights(result))
+            run.finish(Progress(**result.model_dump(exclude={"attempt"})), same.best_weights(result))
         fields = winner.model_dump(mode="json", exclude_unset=True)
         text = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, default_flow_style=None)
         publish(self.winner_file, text.encode())

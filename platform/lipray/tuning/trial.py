@@ -1,7 +1,8 @@
 """One trial: the training loop of `lipray train`, shortened, and pausing after every epoch."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from pydantic import JsonValue
@@ -9,10 +10,13 @@ from upath import UPath
 
 from lipray.bundles.parent import plan_job
 from lipray.config.loading import vary
+from lipray.config.model import InputConfig
 from lipray.config.recipe import Recipe
+from lipray.models.inputs import resize
+from lipray.shards.codec import decode_crop, encode_crop
 from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
-from lipray.training.feed import read_with_arrow
+from lipray.training.feed import Row, read_with_arrow
 from lipray.training.job import Job
 from lipray.training.loop import Status, Trainer
 from lipray.training.runs import Epoch, Run
@@ -63,7 +67,12 @@ def epochs_of(
     if result := team.ask_leader(run.result()):
         yield from result.history
         return
-    trainer = Trainer(job, run, team, read_with_arrow, report)
+
+    def remembered(shards: Sequence[str]) -> list[Row]:
+        return _resized(tuple(shards), job.model.input)
+
+    read = remembered if job.fits_in_memory(job.clips + job.dataset.count("val")) else read_with_arrow
+    trainer = Trainer(job, run, team, read, report)
     history = trainer.progress.history
     yield from history
     for epoch in range(len(history), job.train.epochs):
@@ -72,3 +81,10 @@ def epochs_of(
         if epoch + 1 == job.train.epochs:
             trainer.finish()
         yield history[-1]
+
+
+@lru_cache(maxsize=2)  # the training clips and the validation clips
+def _resized(shards: tuple[str, ...], view: InputConfig) -> list[Row]:
+    """Kept for the next trial of this process, since reading them can take longer than a first rung."""
+    rows = read_with_arrow(shards)
+    return [{**row, "crop": encode_crop(resize(decode_crop(row["crop"]), view))} for row in rows]
