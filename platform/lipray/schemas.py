@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core.core_schema import CoreSchema, StringSchema, WithDefaultSchema
+from pydantic_core.core_schema import StringSchema, WithDefaultSchema
 
 from lipray.config.cluster import Cluster, ServeResources
 from lipray.config.recipe import Recipe
@@ -40,7 +40,7 @@ class _ForEditors(GenerateJsonSchema):
     def default_schema(self, schema: WithDefaultSchema) -> JsonSchemaValue:
         """Completing a section's name should not paste in all of its defaults."""
         if isinstance(schema.get("default"), BaseModel):
-            return self.generate_inner(cast(CoreSchema, schema["schema"]))
+            return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 
     def str_schema(self, schema: StringSchema) -> JsonSchemaValue:
