@@ -11,7 +11,6 @@ data:
 model:
   boundaries: true
 train:
-  epochs: 14
-  batch_size: 16
+  epochs: 10
   label_smoothing: 0.1
-  augment: {variable_length: true, time_mask_frames: 4}
+  augment: {variable_length: true}

@@ -18,6 +18,7 @@ model:
 train:
   epochs: 40
   batch_size: 32
+  optimiser: adamw
   learning_rate: 1e-3
   augment: {shift: 4, flip: true}
 decode:

@@ -17,6 +17,7 @@ model:
 train:
   epochs: 60
   batch_size: 32
+  optimiser: adamw
   learning_rate: 1e-3
   weight_decay: 0.03
   augment: {shift: 4, flip: true, speed: 0.1, time_masks: 4, time_mask_frames: 10, mixup: 0}

@@ -17,10 +17,11 @@ model:
 train:
   epochs: 80
   batch_size: 16
+  optimiser: adamw
   learning_rate: 1.5e-3  # as the paper states it; for the model before this one, its author gives 1.5e-4
   weight_decay: 0.01
   warmup: 0
   clip_norm: null
   averaging: 0
   augment: {shift: 5, flip: true, variable_length: true, zoom: 0, rotate_degrees: 0, speed: 0, time_masks: 0,
-            mixup: 0}
+            mixup: 0, splice: 0, nonsense: 0}

@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import pytest
-import torch
 
 from lipray import Recognizer
 from lipray.config.cluster import Cluster
@@ -13,9 +12,11 @@ from lipray.models.official import RELEASED
 from lipray.shards.codec import decode_crop
 from lipray.stages import train
 from lipray.stages.extract import extract
-from lipray.training import loop
+from lipray.storage import locate
 from support import corpora
+from support.bundles import untrained_bundle
 from support.needs import ROOT
+from support.training import train_here
 
 # Between them, these sentences have every letter that GRID's grammar needs.
 CODES = ["bbaf3s", "lgwz9n", "prbj1p", "swik6n", "bbbq7a", "lgam2s"]
@@ -44,6 +45,8 @@ RECIPES = {
     "grid": write_grid_with_manifest,
     "grid-cpu": lambda root: write_grid_with_manifest(root) / "manifest.csv",
     "grid-words-cpu": write_grid_with_manifest,
+    "phrases-cpu": write_grid_with_manifest,
+    "new-speaker-cpu": lambda root: write_grid_with_manifest(root) / "manifest.csv",
     "grid-search-cpu": write_grid_with_manifest,
 }
 
@@ -60,10 +63,13 @@ def test_no_recipe_is_left_out():
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_makes_a_model_from_its_corpus(name, ray_cluster, tmp_path, monkeypatch):
     # Starting Ray Train takes longer than these epochs, and has tests of its own.
-    monkeypatch.setattr(
-        train, "train_on_workers", lambda job, run, _: loop.train(job, run, torch.device("cpu"))
-    )
+    monkeypatch.setattr(train, "train_on_workers", train_here)
     changes = [f"data.source={RECIPES[name](tmp_path / 'corpus')}", f"storage={tmp_path}"]
+    if name == "phrases-cpu":
+        changes.append("data.grid.labels=[]")
+    if name == "new-speaker-cpu":
+        untrained_bundle().write(locate(tmp_path / "parent"))
+        changes.append(f"train.init_from={tmp_path / 'parent'}")
     recipe = load_recipe(ROOT / "jobs" / f"{name}.yaml", [*changes, "train.epochs=1", "train.batch_size=4"])
     extraction = extract(recipe, Cluster())
     training = train.train(recipe, Cluster(), extraction.dataset)

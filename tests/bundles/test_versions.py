@@ -24,11 +24,10 @@ from lipray.stages import evaluate_workers, runtime, train
 from lipray.stages.clean import clean
 from lipray.stages.compare import challenge
 from lipray.storage import publish
-from lipray.training import loop
 from support.bundles import untrained_bundle
 from support.datasets import write_dataset
 from support.evaluation import noise, outcome
-from support.training import CPU, flash_dataset
+from support.training import flash_dataset, train_here
 from support.tuning import write_recipe
 
 VAL = [f"clip{number:04}" for number in range(2, 6)]
@@ -188,7 +187,7 @@ def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
 
     monkeypatch.setattr(runtime, "ray_session", nullcontext)
     monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
-    monkeypatch.setattr(train, "train_on_workers", lambda job, run, _: loop.train(job, run, CPU))
+    monkeypatch.setattr(train, "train_on_workers", train_here)
     flash_dataset(dataset_folder(tmp_path, "tiny"))
     recipe, name = str(write_recipe(tmp_path, None, epochs=20)), tmp_path / "models" / "tiny"
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from lipray.bundles.assembly import validation_sample
+from lipray.bundles.hearing import validation_sample
 from support.datasets import write_dataset
 
 

@@ -4,6 +4,7 @@ import pytest
 from lipray import LiprayError
 from lipray.config.decode import DecodeConfig
 from lipray.decoding import Guidance, WordDecoder
+from lipray.decoding.word_decoder import Hearing
 from support.scores import log_softmax
 
 CLASSES = ["ABOUT", "BORDER", "ORDER", "THANK YOU", "WATER"]
@@ -19,14 +20,8 @@ def clips(seed, count, clarity):
 
 def fit(count=0, clarity=2.5, **settings):
     scores, texts = clips(0, count, clarity)
-    return WordDecoder.fit(
-        CLASSES,
-        DecodeConfig(**settings),
-        val_scores=scores,
-        val_texts=texts,
-        unreadable_scores=clips(1, count, 0.3)[0],
-        normalise=str.lower,
-    )
+    hearing = Hearing(scores, texts, clips(1, count, 0.3)[0])
+    return WordDecoder.fit(CLASSES, DecodeConfig(**settings), hearing, normalise=str.lower)
 
 
 def test_an_overconfident_model_is_calibrated():
@@ -49,7 +44,7 @@ def test_flat_scores_are_uncertain_whatever_the_validation_set(count, clarity):
 def test_misread_validation_clips_do_not_lower_the_line():
     right, misread = np.log([0.96, 0.01, 0.01, 0.01, 0.01]), np.log([0.2, 0.3, 0.2, 0.15, 0.15])
     decoder = WordDecoder.fit(
-        CLASSES, DecodeConfig(), val_scores=[right] * 80 + [misread] * 20, val_texts=["ABOUT"] * 100
+        CLASSES, DecodeConfig(), Hearing([right] * 80 + [misread] * 20, ["ABOUT"] * 100)
     )
     assert not decoder.read(np.log([0.98, 0.005, 0.005, 0.005, 0.005])).uncertain
     assert decoder.read(np.log([0.6, 0.1, 0.1, 0.1, 0.1])).uncertain
@@ -83,8 +78,38 @@ def test_bad_input_is_named():
 
 def test_spoiled_clips_that_stay_readable_do_not_condemn_real_ones():
     scores, texts = clips(0, 100, 4)
-    decoder = WordDecoder.fit(
-        CLASSES, DecodeConfig(), val_scores=scores, val_texts=texts, unreadable_scores=clips(1, 100, 4)[0]
-    )
+    decoder = WordDecoder.fit(CLASSES, DecodeConfig(), Hearing(scores, texts, clips(1, 100, 4)[0]))
     readings = [(decoder.read(clip), text) for clip, text in zip(scores, texts, strict=True)]
     assert sum(reading.uncertain for reading, text in readings if reading.text == text) <= 10
+
+
+def patterned(seed, count, spread):
+    """Whichever class is said, the next one comes second. The scores, and the truth."""
+    rng = np.random.default_rng(seed)
+    truths = np.arange(count) % len(CLASSES)
+    patterns = np.array([np.roll([9, 5, 0, 0, 0], truth) for truth in truths])
+    return list(log_softmax(patterns + rng.normal(0, spread, patterns.shape))), [CLASSES[i] for i in truths]
+
+
+def heard(count, spread):
+    return Hearing(*patterned(0, count, spread), [], *patterned(1, 20, 0.1))
+
+
+def test_a_sure_answer_is_uncertain_if_its_scores_are_unlike_those_of_the_class():
+    fitted = WordDecoder.fit(CLASSES, DecodeConfig(), heard(50, 0.5))
+    decoder = WordDecoder.from_files(CLASSES, fitted.to_files())
+    usual, strange = (decoder.read(log_softmax(each)) for each in ([9, 5, 0, 0, 0], [9, 0, 0, 5, 0]))
+    assert usual.confidence == pytest.approx(strange.confidence)
+    assert (usual.uncertain, strange.uncertain) == (False, True)
+
+
+def test_folds_draw_the_line_where_validation_has_too_few_clips():
+    scores, texts = patterned(2, 400, 3)
+    right = [clip for clip, text in zip(scores, texts, strict=True) if CLASSES[clip.argmax()] == text]
+
+    def doubted(folds):
+        decoder = WordDecoder.fit(CLASSES, DecodeConfig(), heard(2, 0.1), folds)
+        return np.mean([decoder.calibration.readable(decoder.profiles.likeness(x)) < 0.5 for x in right])
+
+    assert doubted([heard(400, 3)]) == pytest.approx(0.1, abs=0.04)
+    assert doubted([]) > 0.2

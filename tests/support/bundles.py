@@ -4,11 +4,13 @@ from functools import partial
 
 import torch
 
-from lipray.bundles.bundle import Bundle, Manifest, decoder_for
+from lipray.bundles.bundle import Bundle, Manifest
 from lipray.config.crop import CropConfig
 from lipray.config.data import TextConfig
 from lipray.config.decode import DecodeConfig
 from lipray.config.model import ModelConfig
+from lipray.decoding import SentenceDecoder, WordDecoder
+from lipray.decoding.word_decoder import Hearing
 from lipray.models.network import Network
 from lipray.text import normalise
 from lipray.vision import FaceModels
@@ -24,13 +26,12 @@ def untrained_bundle(task="sentence", labels=LETTERS, *, seed=0, name="tiny", de
     manifest = Manifest(
         name=name, task=task, labels=labels, model=config, crop=CropConfig(), text=TextConfig()
     )
-    decoder = decoder_for(task).fit(
-        labels,
-        decode or DecodeConfig(),
-        train_texts=[],
-        val_scores=[],
-        val_texts=[],
-        normalise=partial(normalise, config=manifest.text),
-    )
+    decode, as_trained = decode or DecodeConfig(), partial(normalise, config=manifest.text)
+    if task == "word":
+        decoder = WordDecoder.fit(labels, decode, Hearing(), normalise=as_trained)
+    else:
+        decoder = SentenceDecoder.fit(
+            labels, decode, train_texts=[], val_scores=[], val_texts=[], normalise=as_trained
+        )
     weights = Network(config, task, len(labels)).state_dict()
     return Bundle.pack(manifest, weights, decoder.to_files(), FaceModels.load().files)

@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 from lipray.config.model import ModelConfig
 from lipray.config.train import TrainConfig
+from lipray.training.feed import read_with_arrow
 from lipray.training.job import Job
 from lipray.training.loop import train
 from lipray.training.runs import Run
@@ -20,7 +21,7 @@ TINY = {
     "backend": {"kernels": [3], "dilations": [1, 2], "growth": 16, "reduced": 32, "blocks": 1},
 }
 NO_DROPOUT = {"backend": TINY["backend"] | {"dropout": 0}}
-CALM = {"shift": 0, "time_masks": 0}  # in these clips a shift or a mask changes what is said
+CALM = {"shift": 0, "splice": 0, "nonsense": 0}  # in these clips, each of them can make another label
 WORDS = ("ab", "ba", "ca", "bc")
 
 
@@ -42,7 +43,7 @@ def flash_dataset(folder, texts=WORDS, *, each=8, extra=(), clips_per_shard=8):
 
 
 def plan(dataset, task="sentence", model=None, **settings):
-    config = TrainConfig.model_validate({"epochs": 2, "precision": "fp32"} | settings)
+    config = TrainConfig.model_validate({"epochs": 2, "batch_size": 8, "precision": "fp32"} | settings)
     return Job.plan(task, ModelConfig.model_validate(TINY | (model or {})), config, dataset)
 
 
@@ -51,6 +52,11 @@ def trained(job, storage, device=CPU, **options):
     run = Run.open(storage, "tiny", job)
     train(job, run, device, **options)
     return run.result(), run.best_weights(run.result())
+
+
+def train_here(job, run, resources, train=train):
+    """Stands in for `train_on_workers`."""
+    train(job, run, CPU, read_with_arrow, lambda status: None)
 
 
 class Killed(Exception):

@@ -6,14 +6,15 @@ import pytest
 import torch
 
 from lipray.models.inputs import centre_window, normalise
+from lipray.models.labels import common_words
 from lipray.training.augment import make_batch
 from lipray.training.feed import Example, Feed, read_with_arrow
-from lipray.training.loss import Loss, stillness
+from lipray.training.loss import NO_LABEL, Loss, WordLoss, stillness
 from lipray.training.team import Team
 from support.datasets import write_dataset
 from support.training import CPU, flash_dataset, plan
 
-OFF = {"shift": 0, "flip": False, "zoom": 0, "rotate_degrees": 0, "speed": 0, "time_masks": 0, "mixup": 0}
+OFF = {"shift": 0, "flip": False, "zoom": 0, "rotate_degrees": 0, "speed": 0, "splice": 0, "nonsense": 0}
 RAW = {"input": {"resize": 24, "window": 16, "normalise": "fixed", "mean": 0, "std": 1 / 255}}
 
 
@@ -80,6 +81,50 @@ def test_speed_keeps_the_order_and_room_for_the_text(dataset):
     lengths = [batch.lengths.min() for batch in changed]
     assert min(lengths) == 13
     assert max(lengths) > 22
+
+
+def test_speed_blends_neighbouring_frames_so_that_time_passes_evenly(dataset):
+    for batch in batches(dataset, numbered(20), speed=0.3):
+        steps = batch.frames[0, 1 : batch.lengths[0] - 1, 8, 8].diff()
+        assert steps.tolist() == pytest.approx([20 / batch.lengths[0]] * len(steps), abs=0.01)
+
+
+def pausing(before, after, first):
+    """Ten frames of motion, from the grey `first` on, between two still stretches."""
+    return numbered(255)[first + np.arange(-before, 10 + after).clip(0, 9)]
+
+
+def test_a_splice_joins_the_spoken_halves_and_shares_the_labels(dataset):
+    job = plan(dataset, "word", RAW, batch_size=2, augment=OFF | {"splice": 1})
+    clips = [Example("", "ab", pausing(30, 0, 0), None), Example("", "ba", pausing(0, 30, 100), None)]
+    for step in range(10):
+        batch = make_batch(clips, job, Team(CPU), step)
+        greys, share = set(shown(batch)), batch.blend.own_share[0]
+        own, other = greys & set(range(1, 11)), greys & set(range(101, 111))
+        assert (batch.texts[0], batch.blend.other_texts[0]) == ("ab", "ba")
+        assert (min(own), max(other), len(own) + len(other)) == (1, 110, 10)
+        assert len(own) == pytest.approx(10 * share, abs=1)
+
+
+def test_nonsense_is_out_of_order_and_best_answered_with_even_scores(dataset):
+    made = batches(dataset, numbered(20), nonsense=0.5)
+    assert {(batch.texts[0], shown(batch) == list(range(1, 21))) for batch in made} == {
+        ("ab", True),
+        (NO_LABEL, False),
+    }
+    scores = torch.tensor([[0.0, 0, 0], [0, 2, 0]]).log_softmax(1)
+    even, leaning = Loss("word", "abc")(scores, np.array([4, 4]), [NO_LABEL] * 2)
+    assert even == pytest.approx(np.log(3))
+    assert leaning > even
+
+
+def test_the_word_loss_has_a_token_for_each_common_word_and_one_for_the_rest():
+    words = common_words(["call home"] * 5 + ["call mum", "call dad"])
+    assert words == ("", " ", "call", "home")
+    call_other = (20 * torch.eye(4)[None, [2, 0, 1]]).log_softmax(2).expand(3, -1, -1)
+    mum, dad, home = WordLoss(words)(call_other, np.array([3] * 3), ["call mum", "call dad", "call home"])
+    assert mum == dad < 0.001 < 1 < home
+    assert common_words(["今天", "天气"]) == ()
 
 
 def test_variable_length_cuts_the_context_and_never_the_word(dataset):

@@ -15,6 +15,7 @@ from lipray.decoding.alphabet import Alphabet, Normalise
 from lipray.decoding.calibration import Curve, fit_readable, log_odds
 from lipray.decoding.guidance import CACHED_GUIDANCES, Guidance
 from lipray.decoding.guide import allowed_language, word_boosts
+from lipray.decoding.profiles import Profiles
 from lipray.decoding.results import NO_MATCH, Alternative, Reading
 from lipray.errors import LiprayError
 
@@ -25,13 +26,27 @@ READABLE_PRIOR = Curve(2.0, 1.0)  # in doubt when the answer has a chance under 
 SURELY_READABLE = log_odds(math.log(0.9))
 # Of the validation clips that are read right. One word is thin evidence, so this is more than for sentences.
 MOST_DOUBTED = 0.1
+LIKENESS_PRIOR, SURELY_LIKE = Curve(15.0, -4.5), 0.45
+PROFILES = "profiles.npy"
 
 
 @dataclass(frozen=True)
 class Calibration:
     temperature: float
     readable: Curve
-    """From the log odds of the answer to the chance that the model can read the input at all."""
+    """From the evidence to the chance that the model can read the input at all."""
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """One network's scores for clips that it has not seen, for spoiled ones, and for some that taught it."""
+
+    scores: Sequence[np.ndarray] = ()
+    texts: Sequence[str] = ()
+    unreadable_scores: Sequence[np.ndarray] = ()
+    taught_scores: Sequence[np.ndarray] = ()
+    taught_texts: Sequence[str] = ()
+    """Some of every class, or none at all."""
 
 
 class WordDecoder:
@@ -42,12 +57,13 @@ class WordDecoder:
         labels: Sequence[str],
         guidance: Guidance,
         calibration: Calibration,
+        profiles: Profiles | None,
         *,
         n_best: int,
         normalise: Normalise = str,
     ) -> None:
         self.labels, self.n_best = list(labels), n_best
-        self.guidance, self.calibration = guidance, calibration
+        self.guidance, self.calibration, self.profiles = guidance, calibration, profiles
         self._own_weights = _class_weights(labels, guidance, normalise)
         self._weights_with = lru_cache(CACHED_GUIDANCES)(
             lambda other: _class_weights(labels, guidance.overridden_by(other), normalise)
@@ -63,29 +79,33 @@ class WordDecoder:
         cls,
         labels: Sequence[str],
         config: DecodeConfig,
-        *,
-        train_texts: Sequence[str] = (),
-        val_scores: Sequence[np.ndarray],
-        val_texts: Sequence[str],
-        unreadable_scores: Sequence[np.ndarray] = (),
+        own: Hearing,
+        folds: Sequence[Hearing] = (),
         normalise: Normalise = str,
     ) -> Self:
-        """Calibrates. Takes what `SentenceDecoder.fit` does, but has nothing to learn from `train_texts`."""
-        classes = {normalise(label): index for index, label in enumerate(labels)}
-        truths = np.array([classes.get(normalise(text), -1) for text in val_texts], np.int64)
-        scores = np.array(val_scores, float).reshape(-1, len(labels))
-        temperature = _best_temperature(scores[truths >= 0], truths[truths >= 0])
-        # The misread clips would drag the line down to where a still face passes it.
-        read_right = scores[scores.argmax(axis=1) == truths]
-        real, spoiled = (
-            [log_odds(_tempered(np.asarray(clip, float), temperature).max()) for clip in clips]
-            for clips in (read_right, unreadable_scores)
-        )
-        readable = fit_readable(READABLE_PRIOR, real, spoiled, SURELY_READABLE, MOST_DOUBTED)
-        calibration = Calibration(temperature, readable)
-        return cls(
-            labels, Guidance.from_config(config), calibration, n_best=config.n_best, normalise=normalise
-        )
+        """Calibrates on the model's `own` validation clips, and on those that the `folds` held out."""
+        classes, hearings = {label: index for index, label in enumerate(labels)}, [own, *folds]
+        truths = [np.array([classes.get(text, -1) for text in each.texts], np.int64) for each in hearings]
+        scores = np.array([clip for each in hearings for clip in each.scores], float).reshape(-1, len(labels))
+        known = (pooled := np.concatenate(truths)) >= 0
+        temperature = _best_temperature(scores[known], pooled[known])
+
+        profiles = [
+            Profiles.of(each.taught_scores, np.array([classes[text] for text in each.taught_texts]))
+            if each.taught_texts
+            else None
+            for each in hearings
+        ]
+        real, spoiled = [], []
+        for hearing, said, theirs in zip(hearings, truths, profiles, strict=True):
+            # The misread clips would drag the line down to where a still face passes it.
+            right = (clip for clip, truth in zip(hearing.scores, said, strict=True) if clip.argmax() == truth)
+            real += [_evidence(clip, temperature, theirs) for clip in right]
+            spoiled += [_evidence(clip, temperature, theirs) for clip in hearing.unreadable_scores]
+        prior, surely = (LIKENESS_PRIOR, SURELY_LIKE) if profiles[0] else (READABLE_PRIOR, SURELY_READABLE)
+        calibration = Calibration(temperature, fit_readable(prior, real, spoiled, surely, MOST_DOUBTED))
+        guidance = Guidance.from_config(config)
+        return cls(labels, guidance, calibration, profiles[0], n_best=config.n_best, normalise=normalise)
 
     def read(
         self,
@@ -111,12 +131,14 @@ class WordDecoder:
             return NO_MATCH
         # Not renormalised over what the guidance allows: it can make a class win, but not make it fit.
         best, *others = (Alternative(self.labels[index], math.exp(scores[index])) for index in ranked)
-        uncertain = min(best.confidence, self.calibration.readable(log_odds(scores.max()))) < 0.5
+        evidence = _evidence(log_probs, self.calibration.temperature, self.profiles)
+        uncertain = min(best.confidence, self.calibration.readable(evidence)) < 0.5
         return Reading(best.text, best.confidence, uncertain, alternatives=tuple(others))
 
     def to_files(self) -> dict[str, bytes]:
         settings = {"n_best": self.n_best, "calibration": asdict(self.calibration)}
-        return self.guidance.to_files() | {"decoder.json": json.dumps(settings, indent=1).encode()}
+        files = self.guidance.to_files() | {"decoder.json": json.dumps(settings, indent=1).encode()}
+        return files | ({PROFILES: self.profiles.to_bytes()} if self.profiles else {})
 
     @classmethod
     def from_files(
@@ -125,7 +147,15 @@ class WordDecoder:
         settings = json.loads(files["decoder.json"])
         stored = settings.pop("calibration")
         calibration = Calibration(stored["temperature"], Curve(**stored["readable"]))
-        return cls(labels, Guidance.from_files(files), calibration, **settings, normalise=normalise)
+        profiles = Profiles.from_bytes(files[PROFILES]) if PROFILES in files else None
+        return cls(labels, Guidance.from_files(files), calibration, profiles, **settings, normalise=normalise)
+
+
+def _evidence(log_probs: np.ndarray, temperature: float, profiles: Profiles | None) -> float:
+    """That the model can read the input: the scores' likeness to a profile, or else the answer's log odds."""
+    if profiles:
+        return profiles.likeness(log_probs)
+    return log_odds(_tempered(np.asarray(log_probs, float), temperature).max())
 
 
 def _class_weights(labels: Sequence[str], guidance: Guidance, normalise: Normalise) -> np.ndarray:

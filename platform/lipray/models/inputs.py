@@ -68,13 +68,16 @@ class Layout(NamedTuple):
     """(batch, frames) each frame's position in `real`."""
 
     @classmethod
-    def of(cls, lengths: np.ndarray, device: torch.device) -> "Layout":
-        """On a GPU, sizes are rounded up: the batch by more padding, and `real` by repeating some frames."""
+    def of(cls, lengths: np.ndarray, device: torch.device, multiple: int = 1) -> "Layout":
+        """On a GPU, sizes are rounded up: the batch by more padding, and `real` by repeating some frames.
+
+        Elsewhere only `real` is, to a `multiple`: a CPU too prepares its convolutions anew for every size.
+        """
         fit = usual_size if device.type == "cuda" else int
         mask = np.arange(fit(int(lengths.max()))) < lengths[:, None]
         real = np.flatnonzero(mask)
         slots = mask.cumsum().reshape(mask.shape) - 1
-        real = np.resize(real, fit(len(real)))
+        real = np.resize(real, fit(-(-len(real) // multiple) * multiple))
         return cls(send(mask[..., None], device), send(real, device), send(slots, device))
 
     @property

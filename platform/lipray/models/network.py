@@ -14,7 +14,8 @@ from lipray.models.layers import Pointwise, masked_mean
 
 
 class Network(nn.Module):
-    def __init__(self, config: ModelConfig, task: Task, labels: int) -> None:
+    def __init__(self, config: ModelConfig, task: Task, labels: int, words: int = 0) -> None:
+        """With `words`, a second head adds that many logits after the labels'. Bundles never have it."""
         super().__init__()
         self.config = config
         self.task = task
@@ -28,6 +29,7 @@ class Network(nn.Module):
         backend = backends.backend_class(config.backend)
         self.backend = backend(config.backend, channels + config.boundaries, config.activation)
         self.head = nn.Linear(self.backend.width, labels)  # type: ignore[arg-type]
+        self.word_head = nn.Linear(self.head.in_features, words) if words else None
 
     def forward(self, frames: Tensor, layout: Layout, flags: Tensor) -> Tensor:
         """Normalised (batch, frames, side, side) → logits: (batch, frames, labels), or (batch, labels).
@@ -41,7 +43,7 @@ class Network(nn.Module):
             x = torch.cat([x, flags.unsqueeze(-1).to(x.dtype)], dim=-1)
         x = self.backend(x, layout.mask)
         logits: Tensor = self.head(masked_mean(x, layout.mask) if self.task == "word" else x)
-        return logits
+        return torch.cat([logits, self.word_head(x)], dim=-1) if self.word_head else logits
 
     @property
     def recordable(self) -> bool:

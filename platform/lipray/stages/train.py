@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from upath import UPath
 
-from lipray.bundles.assembly import CALIBRATION_CLIPS, assemble, bundle_key, check_decoding
+from lipray.bundles.assembly import assemble, bundle_key, check_decoding
 from lipray.bundles.bundle import read_manifest
+from lipray.bundles.hearing import CALIBRATION_CLIPS
 from lipray.bundles.parent import plan_job
 from lipray.bundles.registry import Registry
 from lipray.config.cluster import Cluster
@@ -14,6 +15,7 @@ from lipray.evaluation.metrics import METRIC_NAMES, Metric
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
 from lipray.stages.train_workers import train_on_workers
+from lipray.training.folds import plan_folds, train_with_folds
 from lipray.training.runs import Run
 
 
@@ -30,7 +32,10 @@ class Training:
     def summary(self) -> str:
         error = self.metrics[f"val_{self.metric}"]
         sample = f"a sample of {CALIBRATION_CLIPS}" if self.val_clips > CALIBRATION_CLIPS else self.val_clips
-        return f"Validation {METRIC_NAMES[self.metric]}: {error:.1%} on {sample} clips"
+        text = f"Validation {METRIC_NAMES[self.metric]}: {error:.1%} on {sample} clips"
+        if (crossed := self.metrics.get(f"cv_{self.metric}")) is not None:
+            text += f"; {crossed:.1%} on the training clips, by cross-validation"
+        return text
 
 
 def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
@@ -44,10 +49,13 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
                 f"{job.too_short:,} training clips have too few frames for their text, and are left out."
             )
         run = Run.open(recipe.storage, recipe.name, job)
-        if run.result():
+        folds = plan_folds(job, run)
+        if run.result() and all(fold.run.result() for fold in folds):
             console.print("Nothing that affects training has changed, so its result is used again.")
         else:
-            train_on_workers(job, run, cluster.train)
+            if folds:
+                console.print(f"With so few clips, {len(folds)} more models follow, for cross-validation.")
+            train_on_workers(job, run, cluster.train, train_with_folds)
         result = run.result()
         assert result
         version = registry.find(bundle_key(recipe, run, result)) or registry.add(

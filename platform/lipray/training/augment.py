@@ -3,23 +3,27 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lipray.models.inputs import Layout, normalise, pad, send, word_flags
 from lipray.models.labels import frames_needed
+from lipray.training.dice import Dice
 from lipray.training.feed import Example
 from lipray.training.job import Job
 from lipray.training.loss import stillness
+from lipray.training.remix import remix
 from lipray.training.team import Team
 
 # With no boundary to say where the speech is, variable length cuts at most this share from each end.
 BLIND_CUT = 0.1
+FRAME_MULTIPLE = 8
 
 
 @dataclass(frozen=True)
 class Blend:
-    """What mixup put into each clip of a batch."""
+    """What mixup or splicing put into each clip of a batch."""
 
     other_texts: list[str]
     own_share: Tensor
@@ -38,56 +42,38 @@ class Batch:
     blend: Blend | None
 
 
-class Dice:
-    """Numbers drawn for the whole batch, of which a worker keeps its share: any team rolls the same."""
-
-    def __init__(self, job: Job, team: Team, step: int, clips: int) -> None:
-        self.rng = np.random.default_rng([job.train.seed, step, 1])
-        self.size = job.batch_size
-        start = min(team.share(self.size).start, self.size - clips)
-        self.share = slice(start, start + clips)
-
-    def uniform(self, low: float = 0, high: float = 1) -> np.ndarray:
-        return self.rng.uniform(low, high, self.size)[self.share]
-
-    def around_zero(self, reach: float) -> np.ndarray:
-        return self.uniform(-reach, reach)
-
-    def integer(self, low: np.ndarray | int, high: np.ndarray | int) -> np.ndarray:
-        """From `low` to `high`, both included."""
-        return np.asarray(low + np.floor(self.uniform() * (high - low + 1)), int)
-
-    def beta(self, alpha: float) -> np.ndarray:
-        return self.rng.beta(alpha, alpha, self.size)[self.share]
-
-
 def make_batch(examples: list[Example], job: Job, team: Team, step: int) -> Batch:
-    device, mixup = team.device, job.train.augment.mixup
+    device, config = team.device, job.train.augment
     dice = Dice(job, team, step, len(examples))
     clips = np.arange(len(examples))
-    partners = np.minimum(clips ^ 1, clips[-1]) if mixup else clips
+    partners = np.minimum(clips ^ 1, clips[-1])
+    examples, own_share = remix(examples, partners, job, dice)
     spoken = [_spoken(example) for example in examples]
-    picks = _pick_frames(examples, spoken, job, dice)
-    own_lengths = np.array([len(pick) for pick in picks])
-    lengths = np.maximum(own_lengths, own_lengths[partners])
-    layout = Layout.of(lengths, device)
+    times = _pick_times(examples, spoken, job, dice)
+    own_lengths = np.array([len(each) for each in times])
+    lengths = np.maximum(own_lengths, own_lengths[partners]) if config.mixup else own_lengths
+    layout = Layout.of(lengths, device, FRAME_MULTIPLE)
 
     stored = pad([example.pixels for example in examples], max(map(len, spoken)), device)
-    pixels = stored[send(clips[:, None], device), pad(picks, layout.frames, device)]
+    pixels = _sample(stored, pad(times, layout.frames, device), between=config.speed > 0)
     own_mask = send(np.arange(layout.frames)[:, None] < own_lengths[:, None, None], device)
-    frames = normalise(_warp(pixels.float(), job, dice), own_mask, job.model.input)
+    frames = normalise(_warp(pixels, job, dice), own_mask, job.model.input)
     still = stillness(frames, own_mask) if job.task == "sentence" else None
-    frames *= send(_unmasked(own_lengths, layout.frames, job, dice)[..., None, None], device)
-    flags = pad([word[pick] for word, pick in zip(spoken, picks, strict=True)], layout.frames, device).float()
+    if config.time_masks:
+        frames *= send(_unmasked(own_lengths, layout.frames, job, dice)[..., None, None], device)
+    flags = [word[np.rint(at).astype(int)] for word, at in zip(spoken, times, strict=True)]
+    marks = pad(flags, layout.frames, device).float()
 
+    if config.mixup:
+        share = dice.beta(config.mixup)
+        own_share = share * own_share + (1 - share) * (1 - own_share[partners])
+        other, weight = send(partners, device), send(share.astype(np.float32), device)
+        frames = frames[other].lerp(frames, weight[:, None, None, None])
+        still = None if still is None else still.minimum(still[other])
+        marks = marks[other].lerp(marks, weight[:, None])
     texts = [example.text for example in examples]
-    if not mixup:
-        return Batch(frames, layout, flags, still, lengths, texts, None)
-    other, own_share = send(partners, device), send(dice.beta(mixup).astype(np.float32), device)
-    frames = frames[other].lerp(frames, own_share[:, None, None, None])
-    still = None if still is None else still.minimum(still[other])
-    flags = flags[other].lerp(flags, own_share[:, None])
-    return Batch(frames, layout, flags, still, lengths, texts, Blend([texts[i] for i in partners], own_share))
+    blend = Blend([texts[i] for i in partners], send(own_share.astype(np.float32), device))
+    return Batch(frames, layout, marks, still, lengths, texts, blend if (own_share < 1).any() else None)
 
 
 def _spoken(example: Example) -> np.ndarray:
@@ -99,8 +85,8 @@ def _spoken(example: Example) -> np.ndarray:
     return (cut <= np.arange(frames)) & (np.arange(frames) < frames - cut)
 
 
-def _pick_frames(examples: list[Example], spoken: list[np.ndarray], job: Job, dice: Dice) -> list[np.ndarray]:
-    """Variable length and speed: for each clip, which of its frames to show."""
+def _pick_times(examples: list[Example], spoken: list[np.ndarray], job: Job, dice: Dice) -> list[np.ndarray]:
+    """Variable length and speed: for each clip, the moments to show, counted in frames."""
     config = job.train.augment
     ends = np.array([len(example.pixels) for example in examples])
     starts = np.zeros_like(ends)
@@ -109,10 +95,21 @@ def _pick_frames(examples: list[Example], spoken: list[np.ndarray], job: Job, di
         ends = ends - dice.integer(0, np.array([flags[::-1].argmax() for flags in spoken]))
     needed = [frames_needed(job.task, example.text) for example in examples]
     lengths = np.maximum(np.rint((ends - starts) * (1 + dice.around_zero(config.speed))), needed)
-    return [
-        (start + (np.arange(length) + phase) * (end - start) / length).astype(int).clip(max=end - 1)
-        for start, end, length, phase in zip(starts, ends, lengths, dice.uniform(0.01, 0.99), strict=True)
-    ]
+    phases = 0.5 + dice.around_zero(0.5 if config.speed else 0)
+    times = (
+        (start - 0.5 + (np.arange(length) + phase) * (end - start) / length).clip(start, end - 1)
+        for start, end, length, phase in zip(starts, ends, lengths, phases, strict=True)
+    )
+    return [each.astype(np.float32) for each in times]
+
+
+def _sample(stored: Tensor, times: Tensor, between: bool) -> Tensor:
+    """The frames at (batch, frames) times. A sound lasts a frame or two, so none is doubled or dropped."""
+    clips = torch.arange(len(stored), device=stored.device)[:, None]
+    if not between:
+        return stored[clips, times.round().long()].float()
+    before, after = (stored[clips, at.long()].float() for at in (times.floor(), times.ceil()))
+    return before.lerp_(after, times.frac()[..., None, None])
 
 
 def _warp(pixels: Tensor, job: Job, dice: Dice) -> Tensor:

@@ -1,6 +1,6 @@
 """Forward and backward passes, into one flat gradient."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,14 +13,20 @@ from lipray.models.network import Network
 ALIGNMENT = 64  # numbers; kernels expect each tensor to start on a boundary
 
 
-def flatten_parameters(network: nn.Module) -> Tensor:
+def flatten_parameters(network: nn.Module, first: Collection[str] = ()) -> Tensor:
     """Move the parameters into one tensor, so that clipping, AdamW and averaging are a kernel each."""
-    parameters = list(network.parameters())
-    sizes = [-(-parameter.numel() // ALIGNMENT) * ALIGNMENT for parameter in parameters]
+    parameters = [
+        each for _, each in sorted(network.named_parameters(), key=lambda pair: pair[0] not in first)
+    ]
+    sizes = list(map(flat_size, parameters))
     flat = parameters[0].new_zeros(sum(sizes))
     for parameter, piece in zip(parameters, flat.split(sizes), strict=True):
         parameter.data = piece.as_strided(parameter.shape, parameter.stride()).copy_(parameter.data)
     return flat
+
+
+def flat_size(parameter: Tensor) -> int:
+    return -(-parameter.numel() // ALIGNMENT) * ALIGNMENT
 
 
 class Recorded(NamedTuple):
@@ -37,7 +43,7 @@ class Gradients:
         self.parameters = list(network.parameters())
         self.network = network
         self.bf16 = bf16
-        flat = weights.grad = torch.zeros_like(weights)
+        self.flat = flat = weights.grad = torch.zeros_like(weights)
         self.pieces = [flat.as_strided(p.shape, p.stride(), p.storage_offset()) for p in self.parameters]
         self.recordings = Recordings(self._record) if weights.is_cuda and network.recordable else None
 

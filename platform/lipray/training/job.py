@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,9 +15,12 @@ from lipray.config.train import TrainConfig
 from lipray.errors import LiprayError
 from lipray.evaluation.metrics import Metric, main_metric
 from lipray.models.backends import backend_class
-from lipray.models.labels import frames_needed, make_labels
+from lipray.models.labels import common_words, frames_needed, make_labels
 from lipray.models.network import Network
 from lipray.shards.dataset import Dataset
+
+FEW_VALIDATION_CLIPS = 100
+LATE = 0.8
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Job:
     """Training clips that are long enough for their text."""
     too_short: int
     frames: int
+    words: tuple[str, ...] = ()
+    """The tokens of `train.word_loss`."""
 
     @classmethod
     def plan(
@@ -71,7 +77,8 @@ class Job:
             raise LiprayError(f"every training clip has the label {labels[0]!r}; a model needs two or more")
         too_short, frames = len(table) - len(texts), pc.sum(table["frames"]).as_py()
         metric = main_metric(task, set(texts))
-        return cls(task, model, train, dataset, parent, labels, metric, len(texts), too_short, frames)
+        words = common_words(texts) if task == "sentence" and train.word_loss else ()
+        return cls(task, model, train, dataset, parent, labels, metric, len(texts), too_short, frames, words)
 
     @property
     def batch_size(self) -> int:
@@ -85,6 +92,12 @@ class Job:
     def steps(self) -> int:
         return self.steps_per_epoch * self.train.epochs
 
+    @property
+    def first_candidate(self) -> int:
+        """On a few validation clips, an early epoch would often be the best by luck alone."""
+        is_noisy = self.dataset.count("val") < FEW_VALIDATION_CLIPS
+        return math.ceil(LATE * self.train.epochs) if is_noisy else 1
+
     def fits_in_memory(self, clips: float) -> bool:
         return clips * self.frames / self.clips * self.model.input.resize**2 <= self.train.memory_gb * 1e9
 
@@ -94,7 +107,7 @@ class Job:
         sources = sorted([*package.glob("models/*.py"), *package.glob("training/*.py")])
         if self.model.backend.is_custom:
             sources.append(Path(inspect.getfile(backend_class(self.model.backend))))
-        train = self.train.model_dump_json(exclude={"checkpoint_minutes", "memory_gb", "init_from"})
+        train = self.train.model_dump_json(exclude={"checkpoint_minutes", "memory_gb", "init_from", "folds"})
         parts = [
             self.task,
             self.model.model_dump_json(),
@@ -108,7 +121,7 @@ class Job:
 
     def new_network(self) -> Network:
         torch.manual_seed(self.train.seed)
-        network = Network(self.model, self.task, len(self.labels))
+        network = Network(self.model, self.task, len(self.labels), len(self.words))
         if self.parent:
             network.load_state_dict(self._inherit(network.state_dict(), self.parent))
         return network
@@ -121,9 +134,9 @@ class Job:
         } | theirs  # imported labels are capitals
         shared = [(row, theirs[label]) for row, label in enumerate(self.labels) if label in theirs]
         for name in fresh:
-            if not name.startswith("head."):
-                fresh[name] = parent.weights[name]
-            else:
+            if name.startswith("head."):
                 for row, old_row in shared:
                     fresh[name][row] = parent.weights[name][old_row]
+            elif not name.startswith("word_head."):
+                fresh[name] = parent.weights[name]
         return fresh

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from lipray.models.hardware import uses_bf16
 from lipray.training.augment import Batch
-from lipray.training.gradients import Gradients, flatten_parameters
+from lipray.training.gradients import Gradients, flat_size, flatten_parameters
 from lipray.training.job import Job
-from lipray.training.loss import Loss
+from lipray.training.loss import Loss, WordLoss
+from lipray.training.muon import Muon, hidden_matrices
 from lipray.training.team import Team
 
 # Left to itself, CTC learns to recite likely letters by their distance from the clip's ends, and keeps that
@@ -25,9 +26,10 @@ class Learner:
         self.job, self.team = job, team
         self.network = job.new_network().to(team.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self.average.word_head = None  # the last of the flat weights, so the others lie alike in both
+        hidden = hidden_matrices(self.network) if job.train.optimiser == "muon" else []
         self.weights, self.averaged_weights = (
-            flatten_parameters(self.network),
-            flatten_parameters(self.average),
+            flatten_parameters(network, first=hidden) for network in (self.network, self.average)
         )
         self.statistics, self.averaged_statistics = (
             [buffer for buffer in network.buffers() if buffer.is_floating_point()]
@@ -37,7 +39,13 @@ class Learner:
             self.network.fuse()
         self.gradients = Gradients(self.network, self.weights, uses_bf16(job.train.precision, team.device))
         self.loss = Loss(job.task, job.labels, job.train.label_smoothing)
-        self.optimiser = torch.optim.AdamW([self.weights], weight_decay=job.train.weight_decay, fused=True)
+        self.word_loss = WordLoss(job.words)
+        matrices, gradient = list(map(self.network.get_parameter, hidden)), self.gradients.flat
+        end = sum(map(flat_size, matrices))
+        self.muon = Muon(matrices, self.weights[:end], gradient[:end])
+        self.others = self.weights[end:]
+        self.others.grad = gradient[end:]
+        self.adamw = torch.optim.AdamW([self.others], weight_decay=job.train.weight_decay, fused=True)
 
     def update(self, batch: Batch, step: int, weight: float = 1) -> Tensor:
         """Learn from this worker's part of a batch. Returns its part of the batch's mean loss."""
@@ -47,23 +55,32 @@ class Learner:
         self.team.add_up_in_place(self.weights.grad)
         if config.clip_norm:
             nn.utils.clip_grad_norm_(self.weights, config.clip_norm)
-        self.optimiser.param_groups[0]["lr"] = self.learning_rate(step)
-        self.optimiser.step()
+        rate = self.adamw.param_groups[0]["lr"] = self.learning_rate(step)
+        self.adamw.step()
+        self.muon.step(rate, config.weight_decay)
         torch._foreach_lerp_(
             [self.averaged_weights, *self.averaged_statistics],
-            [self.weights, *self.statistics],
+            [self.weights[: len(self.averaged_weights)], *self.statistics],
             1 / (1 + config.averaging * step),
         )
         return loss
 
     def _loss(self, batch: Batch, step: int, scale: float, logits: Tensor) -> Tensor:
-        log_probs, toll = logits.log_softmax(-1), None
+        toll, labels = None, len(self.job.labels)
         if batch.stillness is not None and (left := 1 - step / (TOLL_SHARE * self.job.steps)) > 0:
             toll = TOLL * left * batch.stillness
-        losses = self.loss(log_probs, batch.lengths, batch.texts, toll)
+        log_probs, word_logits = logits[..., :labels].log_softmax(-1), logits[..., labels:]
+
+        def losses_for(texts: list[str]) -> Tensor:
+            losses = self.loss(log_probs, batch.lengths, texts, toll)
+            if not self.job.words:
+                return losses
+            word_losses = self.word_loss(word_logits.log_softmax(-1), batch.lengths, texts, toll)
+            return losses + self.job.train.word_loss * word_losses
+
+        losses = losses_for(batch.texts)
         if batch.blend:
-            others = self.loss(log_probs, batch.lengths, batch.blend.other_texts, toll)
-            losses = others.lerp(losses, batch.blend.own_share)
+            losses = losses_for(batch.blend.other_texts).lerp(losses, batch.blend.own_share)
         return losses.sum() * scale
 
     def learning_rate(self, step: int) -> float:
@@ -78,17 +95,15 @@ class Learner:
         return bool(self.weights.isfinite().all())
 
     def state(self) -> dict[str, Tensor]:
-        moments = {f"optimiser.{name}": value for name, value in self.optimiser.state[self.weights].items()}
-        return (
-            self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.") | moments
-        )
+        moments = {f"adamw.{name}": value for name, value in self.adamw.state[self.others].items()}
+        networks = self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.")
+        return networks | moments | {"muon": self.muon.momentum}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.network.load_state_dict(under("network.", state))
         self.average.load_state_dict(under("average.", state))
-        self.optimiser.load_state_dict(
-            self.optimiser.state_dict() | {"state": {0: under("optimiser.", state)}}
-        )
+        self.adamw.load_state_dict(self.adamw.state_dict() | {"state": {0: under("adamw.", state)}})
+        self.muon.momentum.copy_(state["muon"])
 
 
 def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:

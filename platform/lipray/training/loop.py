@@ -37,11 +37,7 @@ def train(
     report: Callable[[Status], object] = lambda status: None,
 ) -> None:
     """Train to the end from the run's furthest checkpoint. Every worker calls this; the leader reports."""
-    trainer = Trainer(job, run, Team.current(device), read, report)
-    for epoch in range(len(trainer.progress.history), job.train.epochs):
-        trainer.train_epoch(epoch)
-        trainer.validate(epoch)
-    trainer.finish()
+    Trainer(job, run, Team.current(device), read, report).fit()
 
 
 class Meter:
@@ -70,7 +66,7 @@ class Trainer:
         self.job, self.run, self.team, self.report = job, run, team, report
         self.learner = Learner(job, team)
         self.best: dict[str, Tensor] = {}
-        self.progress = Progress()
+        self.progress = Progress(first_candidate=job.first_candidate)
         if checkpoint := team.ask_leader(run.furthest_checkpoint() if team.leads else None):
             self.progress, tensors = checkpoint
             self.learner.restore(tensors)
@@ -79,6 +75,12 @@ class Trainer:
         self.batches = self.feed.batches(self.progress.step)
         self.meter = Meter(team.device)
         self.saved_at = time.monotonic()
+
+    def fit(self) -> None:
+        for epoch in range(len(self.progress.history), self.job.train.epochs):
+            self.train_epoch(epoch)
+            self.validate(epoch)
+        self.finish()
 
     def train_epoch(self, epoch: int) -> None:
         self.meter, end = Meter(self.team.device), (epoch + 1) * self.job.steps_per_epoch

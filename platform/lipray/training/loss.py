@@ -9,7 +9,11 @@ from torch import Tensor
 
 from lipray.config.model import Task
 from lipray.models.inputs import send
+from lipray.models.labels import OTHER_WORD
 from lipray.models.layers import masked_mean
+
+NO_LABEL = ""
+"""The text of a clip that says nothing. A word model is to find all labels equally likely."""
 
 
 class Loss:
@@ -27,8 +31,11 @@ class Loss:
         """
         device = log_probs.device
         if self.task == "word":
-            targets = send(np.array([self.ids[text] for text in texts]), device)
-            return F.cross_entropy(log_probs, targets, reduction="none", label_smoothing=self.smoothing)
+            targets = send(np.array([0 if text == NO_LABEL else self.ids[text] for text in texts]), device)
+            evenness = np.array([1 if text == NO_LABEL else self.smoothing for text in texts], np.float32)
+            return F.nll_loss(log_probs, targets, reduction="none").lerp(
+                -log_probs.mean(1), send(evenness, device).to(log_probs.dtype)
+            )
         real = send(np.arange(log_probs.shape[1]) < lengths[:, None], device)
         if toll is None:
             loss = self._ctc(log_probs, lengths, texts)
@@ -40,13 +47,25 @@ class Loss:
         return loss / send(np.array([len(text) for text in texts]), device)
 
     def _ctc(self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str]) -> Tensor:
-        targets = send(
-            np.array([self.ids[character] for text in texts for character in text]), log_probs.device
-        )
-        sizes = torch.tensor([len(text) for text in texts])
+        tokens = list(map(self._tokens, texts))
+        targets = send(np.concatenate(tokens), log_probs.device)
+        sizes = torch.tensor(list(map(len, tokens)))
         return F.ctc_loss(
             log_probs.transpose(0, 1), targets, torch.from_numpy(lengths), sizes, reduction="none"
         )
+
+    def _tokens(self, text: str) -> list[int]:
+        return [self.ids[character] for character in text]
+
+
+class WordLoss(Loss):
+    """CTC over whole words. It spends nothing on spelling, so it teaches what tells words apart."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        super().__init__("sentence", words)
+
+    def _tokens(self, text: str) -> list[int]:
+        return [self.ids.get(word, self.ids[OTHER_WORD]) for word in text.split()]
 
 
 def stillness(frames: Tensor, mask: Tensor) -> Tensor:

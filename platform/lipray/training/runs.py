@@ -38,10 +38,13 @@ class Epoch(BaseModel):
 class Progress(BaseModel):
     step: int = 0
     history: list[Epoch] = []
+    first_candidate: int = 1
+    """The first epoch that may be the best."""
 
     @property
     def best(self) -> Epoch:
-        return min(self.history, key=lambda epoch: (epoch.val_error, epoch.val_loss))
+        candidates = self.history[self.first_candidate - 1 :] or self.history[-1:]
+        return min(candidates, key=lambda epoch: (epoch.val_error, epoch.val_loss))
 
 
 class Result(Progress):

@@ -9,5 +9,4 @@ model:
   backend: {blocks: 1, reduced: 96}
 train:
   epochs: 20
-  learning_rate: 6e-3
-  augment: {shift: 1, time_masks: 0}
+  batch_size: 8

@@ -16,5 +16,10 @@ data:
   crop:
     mode: face             # mouth, if the videos show the mouth alone
 
+model:
+  backend: {blocks: 1, se: false}    # a phrase is short, and there are few clips to learn from
+
 train:
-  epochs: 80               # the default network is small enough for a laptop's CPU
+  epochs: 45
+  batch_size: 12
+  augment: {variable_length: true}   # clips may start and end a little earlier or later

@@ -19,7 +19,7 @@ data:
     mode: face             # mouth, if the videos show the mouth alone
 
 train:
-  epochs: 80               # the default network is small enough for a laptop's CPU
+  epochs: 50               # the default network is small enough for a laptop's CPU
 
 # Knowing what can be said removes many errors:
 # decode:
