@@ -11,10 +11,9 @@ model:
   boundaries: true
   backend: {growth: 16, se: false}
 train:
-  epochs: 14
-  batch_size: 16
+  epochs: 10
   label_smoothing: 0.1
-  augment: {variable_length: true, time_mask_frames: 4}
+  augment: {variable_length: true}
 tune:
   # A whole trial makes two and a quarter passes over the clips. ASHA compares after 1 and 3 epochs.
   epochs: 9

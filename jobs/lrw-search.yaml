@@ -18,13 +18,14 @@ model:
 train:
   epochs: 80
   batch_size: 32
+  optimiser: adamw
   learning_rate: 3e-4
   weight_decay: 0.01
   warmup: 0
   clip_norm: null
   averaging: 0
   augment: {shift: 4, flip: true, variable_length: true, zoom: 0, rotate_degrees: 0, speed: 0, time_masks: 0,
-            mixup: 0}
+            mixup: 0, splice: 0, nonsense: 0}
 tune:
   stages:
     # K and D, at growth 64 without SE. The paper's best were [3, 5, 7] and [1, 2, 5]; their rivals here are ours.

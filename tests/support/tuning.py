@@ -9,6 +9,14 @@ from lipray.tuning.search import Search
 from support.training import CALM, TINY
 
 RATE, GROWTH = "train.learning_rate", "model.backend.growth"
+TRAIN = {
+    "epochs": 9,
+    "batch_size": 8,
+    "optimiser": "adamw",
+    "precision": "fp32",
+    "folds": 0,
+    "augment": CALM | {"splice": 0, "nonsense": 0},
+}
 
 
 class Fragile(nn.Module):
@@ -31,7 +39,7 @@ def write_recipe(folder, tune, *, storage=None, **train):
         "task": "word",
         "data": {"source": "manifest.csv", "crop": {"size": 24, "mode": "mouth"}},
         "model": TINY,
-        "train": {"epochs": 9, "batch_size": 8, "precision": "fp32", "augment": CALM} | train,
+        "train": TRAIN | train,
         "tune": tune,
     }
     (folder / "recipe.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))

@@ -46,6 +46,14 @@ def test_a_stage_that_finds_nothing_better_changes_nothing(tmp_path, flashing):
     assert search.conclude()[0].winner.settings == {GROWTH: 8}
 
 
+def test_a_lucky_early_epoch_does_not_win(tmp_path, flashing):
+    search = open_search(tmp_path, flashing, {"space": {GROWTH: {"grid": [8, 12]}}})
+    play(search, lambda settings: settings[GROWTH] / 100)
+    steady, lucky = sorted(search.trials.values(), key=lambda trial: trial.error)
+    lucky.history[0]["val_error"] = 0
+    assert search.best(before_stage=2) is steady
+
+
 def test_optuna_closes_in_on_a_planted_rate_while_a_grid_takes_turns(tmp_path, flashing):
     def miss(settings):
         return abs(math.log10(settings[RATE]) + 2) / 4

@@ -33,9 +33,9 @@ def remember_training_clips(registry: Registry) -> None:
 def unseen_clips(dataset: Dataset, split: Split, models: list[UPath]) -> set[str]:
     """The ids of those that none of the models was trained on, nor any that they were fine-tuned from."""
     seen = [marks for model in models for marks in _exposure(model, read_manifest(model))]
-    is_seen = np.isin(_marks(dataset, split), np.concatenate([np.empty(0, MARK), *seen])).any(axis=1)
+    is_seen = np.isin(_marks(dataset, split), np.concatenate([np.empty(0, MARK), *seen]))
     ids = dataset.table(split, ["id"])["id"].to_pylist()
-    return {clip for clip, was_seen in zip(ids, is_seen, strict=True) if not was_seen}
+    return {clip for clip, marks in zip(ids, is_seen.tolist(), strict=True) if not any(marks)}
 
 
 def _exposure(model: UPath, about: Manifest) -> Iterator[np.ndarray]:

@@ -44,7 +44,7 @@ def vary(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic to convert, so that the phrases `no` and `007` stay as typed."""
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         resolvers = self.yaml_implicit_resolvers
         if isinstance(index, yaml.ScalarNode) and index.value in PASSED_ON:
             self.yaml_implicit_resolvers = yaml.SafeLoader.yaml_implicit_resolvers
@@ -94,10 +94,11 @@ def _check_search(recipe: Recipe, tune: TuneConfig) -> None:
     space: dict[str, Dimension] = {}
     for stage in tune.plan():
         space |= stage.space  # any of an earlier stage's values may have won
-        values = [[{name: value} for value in each.samples()] for name, each in space.items()]
+        values: list[list[dict[str, Any]]] = [[{}]]
+        values += [[{name: value} for value in each.samples()] for name, each in space.items()]
         firsts = {name: each.samples()[0] for name, each in space.items()}
         try:
-            for ones, others in combinations([[{}], *values], 2):
+            for ones, others in combinations(values, 2):
                 for one, other in product(ones, others):
                     vary(recipe, firsts | one | other)
         except LiprayError as error:

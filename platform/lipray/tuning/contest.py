@@ -68,6 +68,7 @@ class Contest:
             point=point,
             settings=settings,
             epochs=job.train.epochs,
+            first_candidate=job.first_candidate,
         )
         search.weigh(trial, job)
         self.trials.append(trial)

@@ -28,6 +28,8 @@ class Trial(BaseModel):
     """All that the search changed in the recipe, earlier stages included."""
     epochs: int
     """If it is not stopped."""
+    first_candidate: int = 1
+    """The first epoch that training would keep, so that a trial is ranked by the model that it gives."""
     state: State = "running"
     history: list[dict[str, float]] = []
     megabytes: float | None = None
@@ -39,11 +41,15 @@ class Trial(BaseModel):
     @property
     def error(self) -> float | None:
         """On validation, at its best epoch."""
-        return min((epoch["val_error"] for epoch in self.history), default=None)
+        return min((epoch["val_error"] for epoch in self._candidates), default=None)
 
     @property
     def rank(self) -> tuple[int, float, int]:
-        return STATES.index(self.state), min(map(score, self.history), default=0), self.number
+        return STATES.index(self.state), min(map(score, self._candidates), default=0), self.number
+
+    @property
+    def _candidates(self) -> list[dict[str, float]]:
+        return self.history[self.first_candidate - 1 :] or self.history[-1:]
 
     @property
     def can_win(self) -> bool:
