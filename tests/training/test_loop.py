@@ -7,6 +7,7 @@ import pytest
 import torch
 from tensorboardX.proto.event_pb2 import Event
 
+from lipray.decoding.best_path import best_path
 from lipray.errors import LiprayError
 from lipray.models.network import Network
 from lipray.models.scoring import Scorer
@@ -22,6 +23,7 @@ from support.training import (
     Killed,
     die_after,
     flash_dataset,
+    flashes,
     on_workers,
     plan,
     train_each,
@@ -43,6 +45,21 @@ def test_a_network_learns_and_keeps_its_best_epoch(dataset, tmp_path, task, memo
     result, _ = trained(job, tmp_path)
     assert [epoch.epoch for epoch in result.history] == list(range(1, 26))
     assert result.best.val_error == 0 < result.history[0].val_error
+
+
+@pytest.mark.parametrize("task", ["sentence", "word"])
+def test_each_member_of_an_ensemble_learns_and_their_probabilities_are_averaged(dataset, tmp_path, task):
+    job = plan(dataset, task, {"members": 2}, epochs=20, learning_rate=1e-2, augment=CALM)
+    network = Network(job.model, task, len(job.labels))
+    network.load_state_dict(trained(job, tmp_path)[1])
+    crops = [flashes("ca", np.random.default_rng(1))]
+    (together,) = Scorer(network, CPU)(crops)
+    members, network.peers = [network, *network.peers], torch.nn.ModuleList()
+    first, second = (Scorer(member, CPU)(crops)[0] for member in members)
+    np.testing.assert_allclose(np.exp(together), (np.exp(first) + np.exp(second)) / 2, atol=1e-5)
+    assert not np.allclose(first, second, atol=0.01)
+    for scores in (first, second):
+        assert (job.labels[scores.argmax()] if task == "word" else best_path(scores, job.labels)) == "ca"
 
 
 @pytest.mark.parametrize("texts", [("да", "нет"), ("今天", "天气")])

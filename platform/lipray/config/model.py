@@ -91,5 +91,7 @@ class ModelConfig(Section):
     frontend: FrontendConfig = FrontendConfig()
     backend: BackendConfig = BackendConfig()
     activation: Activation = "silu"
+    members: int = Field(1, ge=1, le=32)
+    """An ensemble of this many networks. With little data it errs less, for that many times the work."""
     boundaries: bool = False
     """The network is told in which frames the word is spoken, in training and ever after."""

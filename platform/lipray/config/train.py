@@ -35,7 +35,7 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    epochs: PositiveInt = 50
+    epochs: PositiveInt = 30
     batch_size: PositiveInt = 16
     """Clips in one update, over all workers together."""
     optimiser: Literal["muon", "adamw"] = "muon"

@@ -1,13 +1,15 @@
 """A network's weights, rearranged once for inference. Its results stay the same."""
 
+from typing import cast
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from lipray.models.frontend import ConvNorm
+from lipray.models.frontend import ConvNorm, Frontend
 from lipray.models.layers import SqueezeExcite, TemporalConv
 from lipray.models.network import Network
-from lipray.models.winograd import PIECE_BYTES
+from lipray.models.winograd import PIECE_BYTES, Convolution
 
 PANEL_WIDTH = 32
 # A smaller matrix stays in the cache as it is.
@@ -17,16 +19,12 @@ MIN_PANELLED_WEIGHTS = 2**17
 def freeze(network: Network, bf16: bool) -> Network:
     """Changes the network, which cannot be trained afterwards."""
     network.eval().requires_grad_(False)
-    for module in list(network.frontend.modules()):
-        if isinstance(module, ConvNorm):
-            module[0], module[1] = fuse_conv_bn_eval(*module), nn.Identity()
-            module[0].frozen = True
-        elif isinstance(module, nn.SiLU | nn.ReLU):
-            module.inplace = True
-    if network.head.weight.is_cpu:
-        stem = network.config.frontend
-        side = -(-network.config.input.window // stem.stem_stride)
-        network.frontend.stem_frames_at_once = max(PIECE_BYTES // (4 * stem.stem_width * side**2), 1)
+    for frontend in [each for each in network.modules() if isinstance(each, Frontend)]:
+        _fold_norms(frontend)
+        if network.head.weight.is_cpu:
+            stem = network.config.frontend
+            side = -(-network.config.input.window // stem.stem_stride)
+            frontend.stem_frames_at_once = max(PIECE_BYTES // (4 * stem.stem_width * side**2), 1)
     if bf16:  # once, instead of at every call
         for module in network.modules():
             if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear | SqueezeExcite):
@@ -36,6 +34,16 @@ def freeze(network: Network, bf16: bool) -> Network:
             if type(module) is TemporalConv and _gains_by_panels(module.weight):
                 network.set_submodule(name, PanelledConv(module))
     return network
+
+
+def _fold_norms(frontend: Frontend) -> None:
+    for module in list(frontend.modules()):
+        if isinstance(module, ConvNorm):
+            conv = cast(Convolution, fuse_conv_bn_eval(*module))
+            conv.frozen = True
+            module[0], module[1] = conv, nn.Identity()
+        elif isinstance(module, nn.SiLU | nn.ReLU):
+            module.inplace = True
 
 
 def _gains_by_panels(weight: Tensor) -> bool:

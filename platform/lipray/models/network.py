@@ -30,12 +30,22 @@ class Network(nn.Module):
         self.backend = backend(config.backend, channels + config.boundaries, config.activation)
         self.head = nn.Linear(self.backend.width, labels)  # type: ignore[arg-type]
         self.word_head = nn.Linear(self.head.in_features, words) if words else None
+        single = config.model_copy(update={"members": 1})
+        self.peers = nn.ModuleList(Network(single, task, labels, words) for _ in range(config.members - 1))
 
     def forward(self, frames: Tensor, layout: Layout, flags: Tensor) -> Tensor:
         """Normalised (batch, frames, side, side) → logits: (batch, frames, labels), or (batch, labels).
 
         `flags` is (batch, frames), and marks the word for a network that takes boundaries.
+        An ensemble's members are averaged. In training each learns alone, and they follow on the batch axis.
         """
+        logits = self._own_logits(frames, layout, flags)
+        if not self.peers:
+            return logits
+        members = torch.stack([logits, *(peer(frames, layout, flags) for peer in self.peers)])
+        return members.flatten(0, 1) if self.training else members.float().log_softmax(-1).logsumexp(0)
+
+    def _own_logits(self, frames: Tensor, layout: Layout, flags: Tensor) -> Tensor:
         x = F.embedding(layout.slots, self.frontend(frames, layout.real))
         if self.narrow:
             x = self.narrow(x, layout.mask)
@@ -49,6 +59,11 @@ class Network(nn.Module):
     def recordable(self) -> bool:
         """Whether a pass is known never to wait for the host, as a CUDA graph requires."""
         return self.config.backend.kind != "gru" and not self.config.backend.is_custom
+
+    def drop_word_heads(self) -> None:
+        for member in self.modules():
+            if isinstance(member, Network):
+                member.word_head = None
 
     def fuse(self, *, backend: bool = True) -> None:
         """Have torch.compile merge the element-wise work. A part that repeats is compiled once."""

@@ -1,6 +1,6 @@
 """Forward and backward passes, into one flat gradient."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,11 +13,12 @@ from lipray.models.network import Network
 ALIGNMENT = 64  # numbers; kernels expect each tensor to start on a boundary
 
 
-def flatten_parameters(network: nn.Module, first: Collection[str] = ()) -> Tensor:
-    """Move the parameters into one tensor, so that clipping, AdamW and averaging are a kernel each."""
-    parameters = [
-        each for _, each in sorted(network.named_parameters(), key=lambda pair: pair[0] not in first)
-    ]
+def flatten_parameters(network: nn.Module, rank: Callable[[str], int]) -> Tensor:
+    """Move the parameters into one tensor, so that clipping, AdamW and averaging are a kernel each.
+
+    They lie in the order of their names' `rank`.
+    """
+    parameters = [each for _, each in sorted(network.named_parameters(), key=lambda pair: rank(pair[0]))]
     sizes = list(map(flat_size, parameters))
     flat = parameters[0].new_zeros(sum(sizes))
     for parameter, piece in zip(parameters, flat.split(sizes), strict=True):

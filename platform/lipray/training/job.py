@@ -134,9 +134,9 @@ class Job:
         } | theirs  # imported labels are capitals
         shared = [(row, theirs[label]) for row, label in enumerate(self.labels) if label in theirs]
         for name in fresh:
-            if name.startswith("head."):
+            if "head" in name.split("."):
                 for row, old_row in shared:
                     fresh[name][row] = parent.weights[name][old_row]
-            elif not name.startswith("word_head."):
+            elif "word_head" not in name.split("."):
                 fresh[name] = parent.weights[name]
         return fresh

@@ -26,10 +26,14 @@ class Learner:
         self.job, self.team = job, team
         self.network = job.new_network().to(team.device)
         self.average = copy.deepcopy(self.network).eval().requires_grad_(False)
-        self.average.word_head = None  # the last of the flat weights, so the others lie alike in both
+        self.average.drop_word_heads()
         hidden = hidden_matrices(self.network) if job.train.optimiser == "muon" else []
+
+        def rank(name: str) -> int:  # Muon's weights first, and last those that are not averaged
+            return 0 if name in hidden else 2 if "word_head" in name.split(".") else 1
+
         self.weights, self.averaged_weights = (
-            flatten_parameters(network, first=hidden) for network in (self.network, self.average)
+            flatten_parameters(network, rank) for network in (self.network, self.average)
         )
         self.statistics, self.averaged_statistics = (
             [buffer for buffer in network.buffers() if buffer.is_floating_point()]
@@ -66,6 +70,10 @@ class Learner:
         return loss
 
     def _loss(self, batch: Batch, step: int, scale: float, logits: Tensor) -> Tensor:
+        members = [self._member_loss(batch, step, each) for each in logits.split(len(batch.texts))]
+        return torch.stack(members).mean() * scale
+
+    def _member_loss(self, batch: Batch, step: int, logits: Tensor) -> Tensor:
         toll, labels = None, len(self.job.labels)
         if batch.stillness is not None and (left := 1 - step / (TOLL_SHARE * self.job.steps)) > 0:
             toll = TOLL * left * batch.stillness
@@ -81,7 +89,7 @@ class Learner:
         losses = losses_for(batch.texts)
         if batch.blend:
             losses = losses_for(batch.blend.other_texts).lerp(losses, batch.blend.own_share)
-        return losses.sum() * scale
+        return losses.sum()
 
     def learning_rate(self, step: int) -> float:
         config = self.job.train

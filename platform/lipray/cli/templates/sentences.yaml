@@ -18,8 +18,11 @@ data:
   crop:
     mode: face             # mouth, if the videos show the mouth alone
 
+model:
+  members: 5               # networks that vote: fewer errors than 1, for five times the work
+
 train:
-  epochs: 50               # the default network is small enough for a laptop's CPU
+  epochs: 20               # suits several hundred clips on a laptop; give fewer clips more
 
 # Knowing what can be said removes many errors:
 # decode:
