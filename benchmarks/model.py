@@ -45,6 +45,12 @@ def seconds(call, device, repeats):
     return statistics.median(times[repeats:])
 
 
+def describe_cpu():
+    square = torch.randn(2048, 2048)
+    rate = 2 * len(square) ** 3 / seconds(lambda: square @ square, square.device, 3) / 1e9
+    return f"CPU, {torch.get_num_threads()} threads, which multiply fp32 matrices at {rate:.0f} GFLOP/s"
+
+
 def peer_network(clone, classes, device):
     sys.path.insert(0, str(clone))
     from lipreading.model import Lipreading
@@ -106,9 +112,10 @@ def compare_inference(peer, trainer, device, repeats):
     varied = np.random.default_rng(0).integers(12, 30, many).tolist()
     for name, lengths in [("1", [29]), (many, [29] * many), (f"{many} of 12 to 29 frames", varied)]:
         batch = [crop[:length] for crop, length in zip(crops, lengths, strict=False)]
-        theirs = peer_inference(peer, lengths, device, repeats)
+        calls = 10 if len(batch) == 1 else repeats
+        theirs = peer_inference(peer, lengths, device, calls)
         for how, score in scorers.items():
-            ours = seconds(partial(score, batch), device, repeats)
+            ours = seconds(partial(score, batch), device, calls)
             times = f"{ours * 1e3:.1f} against {theirs * 1e3:.1f} ms"
             print(f"inference, batch {name}{how}: {times}, {theirs / ours:.2f}×")
 
@@ -125,7 +132,24 @@ def compare_training(peer, trainer, device, repeats):
     else:
         ours = batch / seconds(trainer.train_step, device, repeats)
     theirs = peer_training(peer, batch, device, repeats)
-    print(f"training, batch {batch}: {ours:.1f} clips/s against {theirs:.1f}, {ours / theirs:.2f}×")
+    print(f"training, batch {batch}: {ours:.2f} clips/s against {theirs:.2f}, {ours / theirs:.2f}×")
+
+
+def compare_curves(new_trainer):
+    """Without dropout, they differ in arithmetic alone. The last shows how far chance moves a curve."""
+    ways = {
+        "fp32, no graphs": ["train.precision=fp32"],
+        "bf16": ["train.precision=bf16"],
+        "bf16, compiled": ["train.precision=bf16", "train.compile=true"],
+        "fp32, no graphs, another seed": ["train.precision=fp32", "train.seed=1"],
+    }
+    for way, changes in ways.items():
+        trainer = new_trainer("model.backend.dropout=0", *changes)
+        if "no graphs" in way:
+            trainer.learner.gradients.recordings = None
+        print(
+            f"loss by epoch, {way}: {[round(meter.loss, 3) for meter in our_epochs(trainer, 8)]}", flush=True
+        )
 
 
 def main():
@@ -133,23 +157,26 @@ def main():
     parser.add_argument("--peer", type=Path, required=True)
     parser.add_argument("--dataset", type=Dataset.open, required=True)
     parser.add_argument("--device", type=find_device, default="auto")
-    parser.add_argument("--batch", type=int, nargs="+", default=[32], help="of training")
-    options = parser.parse_args()
-    device, repeats = options.device, 10 if options.device.type == "cuda" else 3
-    print(
-        torch.cuda.get_device_name() if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+    parser.add_argument("--batch", type=int, default=32, help="of training")
+    parser.add_argument(
+        "--only", choices=["training", "inference", "curves"], help="curves need a GPU's speed"
     )
+    parser.add_argument("--set", action="append", default=[], help="a change to our recipe")
+    options = parser.parse_args()
+    device, on_gpu = options.device, options.device.type == "cuda"
+    repeats = 10 if on_gpu else 3
+    parts = [options.only] if options.only else ["training", "inference", *["curves"] * on_gpu]
+    print(torch.cuda.get_device_name() if on_gpu else describe_cpu())
     with TemporaryDirectory() as storage:
-        for batch in options.batch:
-            trainer = our_trainer(options.dataset, storage, device, batch, "train.compile=true")
-            peer = peer_network(options.peer, len(trainer.job.labels), device)
+        new_trainer = partial(our_trainer, options.dataset, storage, device, options.batch, *options.set)
+        trainer = new_trainer("train.compile=true")
+        peer = peer_network(options.peer, len(trainer.job.labels), device)
+        if "training" in parts:
             compare_training(peer, trainer, device, repeats)
-        compare_inference(peer, trainer, device, repeats)
-        if device.type == "cuda":
-            plain = our_trainer(options.dataset, storage, device, options.batch[0], "train.precision=fp32")
-            plain.learner.gradients.recordings = None
-            losses = [round(meter.loss, 3) for meter in our_epochs(plain, 8)]
-            print(f"loss by epoch at batch {options.batch[0]} in fp32, with no compiling or graphs: {losses}")
+        if "inference" in parts:
+            compare_inference(peer, trainer, device, repeats)
+        if "curves" in parts:
+            compare_curves(new_trainer)
 
 
 if __name__ == "__main__":
