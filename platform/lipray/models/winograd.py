@@ -35,7 +35,7 @@ class Convolution(nn.Conv2d):
         if self.frozen and self._kernels is None:
             self._kernels = tiling.kernels(self.weight).contiguous()
         kernels = self._kernels if self.frozen else tiling.kernels(self.weight)
-        maps: Tensor = _Filter.apply(input.permute(0, 2, 3, 1), kernels, tiling)
+        maps: Tensor = _Filter.apply(input.permute(0, 2, 3, 1), kernels, tiling)  # type: ignore[no-untyped-call]
         return (maps if self.bias is None else maps.add_(self.bias)).permute(0, 3, 1, 2)
 
     def _gains(self, input: Tensor) -> bool:
@@ -99,10 +99,12 @@ class Transform:
 
     def to_points(self, maps: Tensor) -> Tensor:
         """(frames, side, side, channels) → (points, frames × tiles, channels)."""
-        return self.of_pixels(maps.flatten(1, 2)[None]).unflatten(0, (-1, self.points)).transpose(0, 1)
+        return self.of_pixels(maps.flatten(1, 2)[None]).view(-1, self.points, maps.shape[3]).transpose(0, 1)
 
     def to_maps(self, points: Tensor) -> Tensor:
-        return self.of_points(points.unflatten(1, (-1, self.tiles))).unflatten(0, (-1, self.side, self.side))
+        channels = points.shape[2]
+        pixels = self.of_points(points.view(self.points, -1, self.tiles, channels))
+        return pixels.view(-1, self.side, self.side, channels)
 
 
 class Tiling:
@@ -122,7 +124,7 @@ class Tiling:
     def kernels(self, weight: Tensor) -> Tensor:
         """(width, channels, 3, 3) → (points, channels, width)."""
         points = torch.from_numpy(self.taps) @ weight.permute(2, 3, 0, 1).reshape(9, -1)
-        return points.unflatten(1, weight.shape[:2]).mT
+        return points.view(-1, *weight.shape[:2]).mT
 
     def frames_at_once(self, maps: Tensor) -> int:
         frame_bytes = self.inputs.tiles * self.inputs.points * maps.shape[-1] * maps.element_size()
