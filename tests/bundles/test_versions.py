@@ -188,6 +188,7 @@ def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(runtime, "ray_session", nullcontext)
     monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
     monkeypatch.setattr(train, "train_on_workers", train_here)
+    monkeypatch.setattr("lipray.training.folds.FEW_CLIPS", 0)
     flash_dataset(dataset_folder(tmp_path, "tiny"))
     recipe, name = str(write_recipe(tmp_path, None, epochs=20)), tmp_path / "models" / "tiny"
 

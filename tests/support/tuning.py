@@ -14,7 +14,6 @@ TRAIN = {
     "batch_size": 8,
     "optimiser": "adamw",
     "precision": "fp32",
-    "folds": 0,
     "augment": CALM | {"splice": 0, "nonsense": 0},
 }
 

@@ -52,7 +52,9 @@ def searched(ray_cluster, tmp_path_factory):
     assert not (folder / "models").exists()
     before = [json.loads(path.read_text()) for path in folder.glob("searches/*/*/trials/*.json")]
 
-    with pytest.MonkeyPatch.context() as patch:  # these crops come from no video
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lipray.training.folds.FEW_CLIPS", 0)
+        # These crops come from no video.
         patch.setattr(extract, "extract", lambda *_: SimpleNamespace(dataset=dataset, summary=str))
         runs = [
             CliRunner().invoke(app, ["run", *job, *more], catch_exceptions=False) for more in ([], ["--json"])
