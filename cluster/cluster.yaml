@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../schemas/cluster.schema.json
 # Where recipes run, and how large. docs/clusters.md explains every setting.
 #   lipray cluster render cluster/cluster.yaml --out build/cluster
 # Replace the bucket, the image and the AMI with your own. Keep `aws` or `kubernetes`, or both.

@@ -48,6 +48,8 @@ def load(tmp_path):
         ([CPU | {"min": 3}], {}, "max must be at least min"),
         ([CPU], {"head": {"spot": True}}, "head.spot is not a setting"),
         ([CPU], {"train": {"workers": 1, "min_workers": 2}}, "workers must be at least min_workers"),
+        ([CPU | {"pod": {"spec": {"priority": 1}}}], {}, "nodes.group0.pod: it is the pod's spec already"),
+        ([CPU | {"pod": {"containers": [{"name": "ray-worker"}]}}], {}, "name a container `ray`"),
         ([CPU], {"name": "My Lab"}, "name is 'My Lab'"),
     ],
 )

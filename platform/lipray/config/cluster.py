@@ -108,6 +108,8 @@ class Cluster(Section):
     """By a recipe's name, what replaces its `data.source`."""
     model: PathSetting | None = None
     """What the rendered Serve config serves: a bundle, or STORAGE/models/NAME."""
+    trust_code: bool = False
+    """Let that model import the custom back-end that it names."""
     extract: ExtractResources = ExtractResources()
     train: TrainResources = TrainResources()
     tune: TuneResources = TuneResources()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
 
 from lipray.config.section import Section
 
@@ -48,6 +48,18 @@ def _role(gpus: float, serving: bool) -> str:
     return SERVING if serving else GPU_WORK if gpus else CPU_WORK
 
 
+def _check_pod(pod: dict[str, Any]) -> dict[str, Any]:
+    if "spec" in pod:
+        raise ValueError("it is the pod's spec already; move what is under `spec` up one level")
+    for container in pod.get("containers") or []:
+        if not isinstance(container, dict) or not (container.get("name") == "ray" or "image" in container):
+            raise ValueError("name a container `ray` to change Ray's, or give it an image of its own")
+    return pod
+
+
+Pod = Annotated[dict[str, Any], AfterValidator(_check_pod)]
+
+
 class Machine(Section):
     instance: str | None = None
     """The EC2 instance type, which must have the cores and GPUs given here. Kubernetes ignores it."""
@@ -56,7 +68,7 @@ class Machine(Section):
     """Of a Kubernetes pod. By default, 3 for each core."""
     ec2: dict[str, Any] = Field(default_factory=dict)
     """Merged into the arguments of EC2's RunInstances."""
-    pod: dict[str, Any] = Field(default_factory=dict)
+    pod: Pod = Field(default_factory=dict)
     """Merged into the pod's spec, and `metadata` into its metadata. Ray's container is named `ray`."""
 
 
@@ -103,5 +115,5 @@ class Kubernetes(Section):
     namespace: str | None = None
     recipe: str | None = None
     """What the RayJob runs: a path in the image, whose working directory has jobs/."""
-    pod: dict[str, Any] = Field(default_factory=dict)
+    pod: Pod = Field(default_factory=dict)
     """As a node group's, for every pod."""

@@ -13,12 +13,11 @@ GUARD_SETTINGS = {"max_requests", "max_long_requests", "max_upload_mb", "deadlin
 
 def serve_config(cluster: Cluster) -> dict[str, Any]:
     """The API key is not in it: without one in the nodes' environment, neither proxy nor API starts."""
-    arguments = {"model": cluster.model, "serve": cluster.serve.model_dump(exclude_none=True)}
     application = {
         "name": cluster.name,
         "route_prefix": "/",
         "import_path": "lipray.serving.application:application",
-        "args": arguments,
+        "args": cluster.model_dump(include={"model", "trust_code", "serve"}, exclude_none=True),
     }
     return proxy_options(cluster.serve, "0.0.0.0", PORT) | {"applications": [application]}
 

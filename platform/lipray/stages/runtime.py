@@ -55,7 +55,7 @@ def is_embedded() -> bool:
 
 def is_one_machine() -> bool:
     """No other machine can join a Ray that listens on loopback."""
-    return ray.util.get_node_ip_address() == "127.0.0.1"
+    return str(ray.util.get_node_ip_address()) == "127.0.0.1"
 
 
 def leave_working_directory() -> None:

@@ -12,8 +12,9 @@ from typing import cast
 import torch
 from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError, get_context
+from ray.train import FailureConfig, RunConfig, WorkerGroupError, get_context
 from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2.api.config import ScalingConfig  # the same class, which type checkers take for the old one
 from ray.util.queue import Empty, Queue
 
 from lipray.config.cluster import TrainResources
@@ -39,7 +40,7 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources, train: Loop 
     """Every worker calls `train`. A search gives its own, which can stop after any epoch."""
     scaling, threads = _scaling(job, resources)
     fewest = f"{scaling.min_workers} to " if scaling.elasticity_enabled else ""
-    team = fewest + _workers(scaling.max_workers, scaling.use_gpu)
+    team = fewest + _workers(scaling.max_workers, scaling)
     console.print(
         f"Training on {job.clips:,} clips for {job.train.epochs} epochs, with {team}. "
         f"TensorBoard log: {run.own_folder}"
@@ -95,8 +96,8 @@ def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
     return ScalingConfig(num_workers=team, use_gpu=use_gpu, resources_per_worker=reserved), threads
 
 
-def _workers(count: int, use_gpu: bool) -> str:
-    return f"{count} {'GPU' if use_gpu else 'CPU'} worker{'s' if count != 1 else ''}"
+def _workers(count: int, scaling: ScalingConfig) -> str:
+    return f"{count} {'GPU' if scaling.use_gpu else 'CPU'} worker{'s' if count != 1 else ''}"
 
 
 def _saved_step(run: Run) -> int:
@@ -142,7 +143,7 @@ def _follow(job: Job, run: Run, scaling: ScalingConfig, news: Queue, outcome: Fu
                     case LiprayError() as error:
                         raise error
                     case int(size) if not is_embedded():
-                        console.print(f"Started {_workers(size, scaling.use_gpu)}.")
+                        console.print(f"Started {_workers(size, scaling)}.")
                     case loop.Status() as status:
                         record_training(status, recipe=run.folder.parent.name)
                         show(status.step, _describe(job, status))
