@@ -36,7 +36,7 @@ def test_a_bundle_comes_back_whole(storage):
         (lambda folder: (folder / WEIGHTS).unlink(), "weights.safetensors is missing"),
         (lambda folder: (folder / MANIFEST).write_text("{"), "cannot be read"),
         (lambda folder: (folder / MANIFEST).unlink(), "there is no model"),
-        (lambda folder: edit_manifest(folder, format_version=2, novelty=1), "format_version 2"),
+        (lambda folder: edit_manifest(folder, format_version=99, novelty=1), "format_version 99"),
         (lambda folder: edit_manifest(folder, checksums={"../secret": "0"}), "outside it"),
     ],
 )

@@ -101,6 +101,7 @@ def test_a_sure_answer_is_uncertain_if_its_scores_are_unlike_those_of_the_class(
     usual, strange = (decoder.read(log_softmax(each)) for each in ([9, 5, 0, 0, 0], [9, 0, 0, 5, 0]))
     assert usual.confidence == pytest.approx(strange.confidence)
     assert (usual.uncertain, strange.uncertain) == (False, True)
+    assert not decoder.read(log_softmax([36, 20, 0, 0, 0])).uncertain
 
 
 def test_folds_draw_the_line_where_validation_has_too_few_clips():

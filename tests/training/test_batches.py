@@ -127,6 +127,15 @@ def test_the_word_loss_has_a_token_for_each_common_word_and_one_for_the_rest():
     assert common_words(["今天", "天气"]) == ()
 
 
+@pytest.mark.parametrize(("task", "shape"), [("word", (3, 1, 3)), ("sentence", (3, 1, 6, 3))])
+def test_every_member_is_pulled_to_the_same_targets_by_its_own_errors(task, shape):
+    logits, loss = torch.randn(shape, requires_grad=True), Loss(task, ["", "a", "b"])
+    (gradient,) = torch.autograd.grad(loss.of_members(logits, np.array([6]), ["a"]), logits)
+    targets = logits.softmax(-1) - 3 * gradient
+    torch.testing.assert_close(targets, targets[:1].expand(shape))
+    assert targets[..., 2].abs().max() < 1e-5 < targets[..., 1].max()
+
+
 def test_variable_length_cuts_the_context_and_never_the_word(dataset):
     cuts = [
         shown(batch) for batch in batches(dataset, numbered(29), boundary=(0.42, 0.74), variable_length=True)

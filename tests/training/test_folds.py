@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from lipray.config.recipe import Recipe
 from lipray.stages import train as stage
 from lipray.training import feed
 from lipray.training.folds import plan_folds
+from lipray.training.job import Parent
 from lipray.training.runs import Epoch, Progress, Run
 from support.training import CALM, CPU, TINY, WORDS, flash_dataset, flashes, plan, train_here
 
@@ -52,6 +54,11 @@ def test_impossible_folds_are_left_out_unless_they_were_asked_for(tmp_path, sett
     assert folds_of(dataset, tmp_path, **settings) == []
     with pytest.raises(LiprayError, match=cause):
         folds_of(dataset, tmp_path, folds=4, **settings)
+
+
+def test_a_fine_tuning_is_not_cross_validated(dataset, tmp_path):
+    job = replace(plan(dataset, "word"), parent=Parent("earlier", "word", WORDS, {}))
+    assert plan_folds(job, Run.open(tmp_path, "tiny", job)) == []
 
 
 def test_the_stage_reports_the_error_of_clips_that_were_held_out(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from lipray.training.learner import Learner
 from lipray.training.loop import train
 from lipray.training.runs import Run
 from lipray.training.team import Team
+from support.scores import log_softmax
 from support.training import (
     CALM,
     CPU,
@@ -48,7 +49,7 @@ def test_a_network_learns_and_keeps_its_best_epoch(dataset, tmp_path, task, memo
 
 
 @pytest.mark.parametrize("task", ["sentence", "word"])
-def test_each_member_of_an_ensemble_learns_and_their_probabilities_are_averaged(dataset, tmp_path, task):
+def test_each_member_of_an_ensemble_learns_and_their_scores_are_averaged(dataset, tmp_path, task):
     job = plan(dataset, task, {"members": 2}, epochs=20, learning_rate=1e-2, augment=CALM)
     network = Network(job.model, task, len(job.labels))
     network.load_state_dict(trained(job, tmp_path)[1])
@@ -56,7 +57,7 @@ def test_each_member_of_an_ensemble_learns_and_their_probabilities_are_averaged(
     (together,) = Scorer(network, CPU)(crops)
     members, network.peers = [network, *network.peers], torch.nn.ModuleList()
     first, second = (Scorer(member, CPU)(crops)[0] for member in members)
-    np.testing.assert_allclose(np.exp(together), (np.exp(first) + np.exp(second)) / 2, atol=1e-5)
+    np.testing.assert_allclose(together, log_softmax((first + second) / 2), atol=1e-4)
     assert not np.allclose(first, second, atol=0.01)
     for scores in (first, second):
         assert (job.labels[scores.argmax()] if task == "word" else best_path(scores, job.labels)) == "ca"

@@ -20,7 +20,7 @@ from lipray.models.network import Network
 from lipray.models.weights import dump_tensors, load_tensors
 from lipray.storage import publish
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds model.members and decoder/profiles.npy; a bundle of version 1 has neither
 MANIFEST = "bundle.json"
 WEIGHTS = "weights.safetensors"
 DECODER = "decoder/"

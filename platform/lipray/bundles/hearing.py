@@ -66,7 +66,8 @@ def _profile_clips(job: Job, held_out: Collection[str]) -> set[str]:
     if job.task != "word" or each < FEWEST_PER_PROFILE:
         return set()
     chosen, counts = set(), Counter[str]()
-    for clip, text in records_of(job.dataset.table("train", ["id", "text"]), ["id", "text"]):
+    columns = ["crop_digest", "id", "text"]  # in the order of a hash, so from all speakers and sittings
+    for _, clip, text in sorted(records_of(job.dataset.table("train", columns), columns)):
         if clip not in held_out and counts[text] < each:
             chosen.add(clip)
             counts[text] += 1

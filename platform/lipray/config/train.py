@@ -1,6 +1,6 @@
 """The recipe's `train` section."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -49,7 +49,7 @@ class TrainConfig(Section):
     label_smoothing: float = Field(0, ge=0, lt=1)
     word_loss: NonNegativeFloat = 2
     """Sentence models: the weight of a second CTC loss, over common whole words. Only training uses it."""
-    folds: Annotated[int, Field(ge=2)] | Literal["auto", 0] = "auto"
+    folds: NonNegativeInt | Literal["auto"] = "auto"
     """Word models: calibrate by cross-validation. `auto` is 4 folds if there are few clips, and else none."""
     averaging: float = Field(0.08, ge=0, lt=1)
     """The model is a moving average of the weights over about this share of the updates so far."""

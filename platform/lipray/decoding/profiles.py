@@ -26,9 +26,11 @@ class Profiles:
         return cls(np.array(means, np.float32))
 
     def likeness(self, log_probs: np.ndarray) -> float:
-        """1 for scores just like those of the winning class, and 0 for flat ones."""
-        typical = self.typical[np.argmax(log_probs)]
-        return float(1 - np.linalg.norm(_centred(log_probs) - typical) / (np.linalg.norm(typical) + 1e-6))
+        """1 for scores just like those of the winning class, or clearer still, and 0 for flat ones."""
+        typical, scores = self.typical[np.argmax(log_probs)], _centred(log_probs)
+        strength = np.linalg.norm(typical) + 1e-6
+        scores /= max(np.linalg.norm(scores) / strength, 1)
+        return float(1 - np.linalg.norm(scores - typical) / strength)
 
     def to_bytes(self) -> bytes:
         np.save(file := BytesIO(), self.typical)

@@ -1,5 +1,6 @@
 """The whole network: front-end, back-end and head."""
 
+import re
 from collections.abc import Callable
 
 import torch
@@ -37,13 +38,13 @@ class Network(nn.Module):
         """Normalised (batch, frames, side, side) → logits: (batch, frames, labels), or (batch, labels).
 
         `flags` is (batch, frames), and marks the word for a network that takes boundaries.
-        An ensemble's members are averaged. In training each learns alone, and they follow on the batch axis.
+        An ensemble's logits are averaged. In training, its members' follow each other on the batch axis.
         """
         logits = self._own_logits(frames, layout, flags)
         if not self.peers:
             return logits
         members = torch.stack([logits, *(peer(frames, layout, flags) for peer in self.peers)])
-        return members.flatten(0, 1) if self.training else members.float().log_softmax(-1).logsumexp(0)
+        return members.flatten(0, 1) if self.training else members.mean(0)
 
     def _own_logits(self, frames: Tensor, layout: Layout, flags: Tensor) -> Tensor:
         x = F.embedding(layout.slots, self.frontend(frames, layout.real))
@@ -71,6 +72,11 @@ class Network(nn.Module):
         for part in self.modules():
             if isinstance(part, (Frontend, *repeated)):
                 part.forward = _compiled_for_any_length(part.forward)
+
+
+def part_of(parameter: str) -> str:
+    """The part of a member, such as `backend` or `head`, that has the parameter of this name."""
+    return re.sub(r"^peers\.\d+\.", "", parameter).partition(".")[0]
 
 
 def _compiled_for_any_length(forward: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:

@@ -56,8 +56,12 @@ def plan_folds(job: Job, run: Run) -> list[Fold]:
 
 
 def _obstacle(job: Job, folds: int, clips: Counter[str]) -> str | None:
+    if folds == 1:
+        return "one fold would leave nothing to train on"
     if job.task != "word":
         return "only word models are cross-validated"
+    if job.parent:
+        return "the model of train.init_from may have seen the clips that they hold out"
     if (unit := job.dataset.manifest.split.by) != "clip":
         return f"folds would divide a {unit}, which data.split.by forbids"
     if not job.fits_in_memory(job.clips):

@@ -16,7 +16,7 @@ from lipray.errors import LiprayError
 from lipray.evaluation.metrics import Metric, main_metric
 from lipray.models.backends import backend_class
 from lipray.models.labels import common_words, frames_needed, make_labels
-from lipray.models.network import Network
+from lipray.models.network import Network, part_of
 from lipray.shards.dataset import Dataset
 
 FEW_VALIDATION_CLIPS = 100
@@ -134,9 +134,10 @@ class Job:
         } | theirs  # imported labels are capitals
         shared = [(row, theirs[label]) for row, label in enumerate(self.labels) if label in theirs]
         for name in fresh:
-            if "head" in name.split("."):
+            part = part_of(name)
+            if part == "head":
                 for row, old_row in shared:
                     fresh[name][row] = parent.weights[name][old_row]
-            elif "word_head" not in name.split("."):
+            elif part != "word_head":
                 fresh[name] = parent.weights[name]
         return fresh

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lipray.models.hardware import uses_bf16
+from lipray.models.network import part_of
 from lipray.training.augment import Batch
 from lipray.training.gradients import Gradients, flat_size, flatten_parameters
 from lipray.training.job import Job
@@ -30,7 +31,7 @@ class Learner:
         hidden = hidden_matrices(self.network) if job.train.optimiser == "muon" else []
 
         def rank(name: str) -> int:  # Muon's weights first, and last those that are not averaged
-            return 0 if name in hidden else 2 if "word_head" in name.split(".") else 1
+            return 0 if name in hidden else 2 if part_of(name) == "word_head" else 1
 
         self.weights, self.averaged_weights = (
             flatten_parameters(network, rank) for network in (self.network, self.average)
@@ -70,26 +71,22 @@ class Learner:
         return loss
 
     def _loss(self, batch: Batch, step: int, scale: float, logits: Tensor) -> Tensor:
-        members = [self._member_loss(batch, step, each) for each in logits.split(len(batch.texts))]
-        return torch.stack(members).mean() * scale
-
-    def _member_loss(self, batch: Batch, step: int, logits: Tensor) -> Tensor:
         toll, labels = None, len(self.job.labels)
         if batch.stillness is not None and (left := 1 - step / (TOLL_SHARE * self.job.steps)) > 0:
             toll = TOLL * left * batch.stillness
-        log_probs, word_logits = logits[..., :labels].log_softmax(-1), logits[..., labels:]
+        members = logits.unflatten(0, (-1, len(batch.texts)))
 
         def losses_for(texts: list[str]) -> Tensor:
-            losses = self.loss(log_probs, batch.lengths, texts, toll)
+            losses = self.loss.of_members(members[..., :labels], batch.lengths, texts, toll)
             if not self.job.words:
                 return losses
-            word_losses = self.word_loss(word_logits.log_softmax(-1), batch.lengths, texts, toll)
+            word_losses = self.word_loss.of_members(members[..., labels:], batch.lengths, texts, toll)
             return losses + self.job.train.word_loss * word_losses
 
         losses = losses_for(batch.texts)
         if batch.blend:
             losses = losses_for(batch.blend.other_texts).lerp(losses, batch.blend.own_share)
-        return losses.sum()
+        return losses.sum() * scale
 
     def learning_rate(self, step: int) -> float:
         config = self.job.train

@@ -46,6 +46,27 @@ class Loss:
             loss = loss.lerp(-(log_probs.mean(2) * real).sum(1), self.smoothing)
         return loss / send(np.array([len(text) for text in texts]), device)
 
+    def of_members(
+        self, logits: Tensor, lengths: np.ndarray, texts: Sequence[str], toll: Tensor | None = None
+    ) -> Tensor:
+        """The loss of an ensemble's (members, batch, ...) logits, with which each member learns by itself.
+
+        Trained apart, CTC networks put a letter on different frames, and their average loses it. So the
+        alignment is the ensemble's. Adding each member's divergence from the ensemble turns the gradient into
+        the one that it would get alone, for that alignment.
+        """
+        together = logits.mean(0).log_softmax(-1)
+        loss = self(together, lengths, texts, toll)
+        if len(logits) == 1:
+            return loss
+        target = together.detach()
+        divergence = (target.exp() * (target - logits.log_softmax(-1))).sum(-1).mean(0)
+        if self.task == "word":
+            return loss + divergence
+        sizes = np.array([len(text) for text in texts])
+        weights = (np.arange(logits.shape[2]) < lengths[:, None]) / sizes[:, None]
+        return loss + (divergence * send(weights.astype(np.float32), logits.device)).sum(1)
+
     def _ctc(self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str]) -> Tensor:
         tokens = list(map(self._tokens, texts))
         targets = send(np.concatenate(tokens), log_probs.device)

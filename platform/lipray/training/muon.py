@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lipray.models.network import Network
+from lipray.models.network import Network, part_of
 
 MOMENTUM = 0.9
 RATE_PER_ADAMW_RATE = 5
@@ -21,7 +21,7 @@ def hidden_matrices(network: Network) -> list[str]:
     return [
         name
         for name, weight in network.named_parameters()
-        if weight.ndim > 1 and {"head", "word_head", "se"}.isdisjoint(name.split("."))
+        if weight.ndim > 1 and part_of(name) not in ("head", "word_head") and ".se." not in name
     ]
 
 

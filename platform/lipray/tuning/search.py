@@ -67,6 +67,7 @@ class Search:
         stopwatch, yardstick_ms = self._stopwatch
         try:
             network = job.new_network()
+            network.drop_word_heads()
             trial.megabytes = megabytes(network)
             trial.latency_ms = yardstick_ms * stopwatch.ratio(network)
         except Exception as error:  # a custom back-end can raise anything
