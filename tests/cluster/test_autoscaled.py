@@ -25,6 +25,8 @@ from support.cluster import API_KEY, autoscaled, command_of, kill_node, node_of,
 from support.s3 import BUCKET, free_ports
 from support.serving import post, ready_crop
 
+pytestmark = pytest.mark.timeout(1200)  # the first test to need the job waits for all of it
+
 STORAGE = f"s3://{BUCKET}/autoscaled"
 WORDS = ("cats", "milk", "soup")
 SPLITS = ["train"] * 10 + ["val"] * 2 + ["test"] * 3
@@ -40,6 +42,7 @@ RECIPE = {
     "train": {
         "epochs": 50,
         "batch_size": 8,
+        "folds": 0,
         "learning_rate": 6e-3,
         "checkpoint_minutes": 0.01,
         "augment": {"shift": 1, "time_masks": 0},

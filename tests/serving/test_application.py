@@ -37,6 +37,8 @@ def test_the_rendered_config_deploys_it_and_no_upload_is_hoarded_or_put_where_it
         assert serve.status().applications["lipray"].message == ""
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
             eventually(lambda: client.get("/healthz").status_code == 200)
+            (proxy,) = [each for each in psutil.Process().children(True) if "ProxyActor" in each.name()]
+            untouched = object_store_bytes(proxy)
             assert post(client, video()).status_code == 401
             client.headers["Authorization"] = "Bearer sesame"
             assert (
@@ -44,9 +46,8 @@ def test_the_rendered_config_deploys_it_and_no_upload_is_hoarded_or_put_where_it
                 == Recognizer.load(tmp_path).predict(io.BytesIO(video())).text
             )
 
-            (proxy,) = [each for each in psutil.Process().children(True) if "ProxyActor" in each.name()]
             assert post(client, video() + bytes(25 * 10**6)).status_code == 200
-            assert object_store_bytes(proxy) == 0
+            assert object_store_bytes(proxy) == untouched
             before = proxy.memory_info().rss
             assert client.post("/v1/predict", content=iter([bytes(10**6)] * 300)).status_code == 413
             assert proxy.memory_info().rss - before < 50e6

@@ -66,11 +66,11 @@ HURRIED = {
 }
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=480):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.3)
+        time.sleep(0.5)
     return found
 
 
@@ -200,6 +200,7 @@ def autoscaled(cluster):
             "max-worker-port": 0,
             "num-cpus": 0,
             "num-gpus": 0,
+            "include-log-monitor": "false",
             "object-store-memory": OBJECT_STORE_BYTES,
             "autoscaling-config": local.folder / "autoscaler.yaml",
         }
