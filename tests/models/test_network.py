@@ -132,3 +132,11 @@ def test_the_stem_is_a_3d_convolution(side, kernel, stride, span, folded):
     )
     found = convolve_in_3d(conv, frames, layout.real, stride if folded else 1)
     torch.testing.assert_close(found, expected.transpose(1, 2)[layout.mask[..., 0]])
+
+
+def test_a_front_end_of_four_channels_can_be_trained():
+    network = Network(ModelConfig(frontend={"stem_width": 4, "widths": [4]}), "word", 3)
+    for frames in range(20, 30):
+        layout = Layout.of(np.array([frames] * 4), torch.device("cpu"))
+        network(torch.randn(4, frames, 36, 36), layout, None).sum().backward()
+    assert network.frontend.blocks[0].shortcut[0].weight.grad.abs().sum() > 0

@@ -52,7 +52,8 @@ def test_without_augmentation_training_sees_what_inference_does(dataset, window)
     torch.testing.assert_close(batch.frames, expected, atol=1e-3, rtol=0)
 
 
-def test_random_crops_and_flips_move_whole_pixels_and_the_whole_clip(dataset):
+@pytest.mark.parametrize("zoom", [0, 1e-9], ids=["cut out", "sampled"])
+def test_random_crops_and_flips_move_whole_pixels_and_the_whole_clip(dataset, zoom):
     pixels = noise()
     windows = {
         (top, left, way): pixels[:, top : top + 16, left : left + 16][..., ::way]
@@ -62,7 +63,7 @@ def test_random_crops_and_flips_move_whole_pixels_and_the_whole_clip(dataset):
     }
     seen = {
         next(key for key, window in windows.items() if np.allclose(batch.frames[0], window, atol=0.01))
-        for batch in batches(dataset, pixels, steps=150, shift=1, flip=True)
+        for batch in batches(dataset, pixels, steps=150, shift=1, flip=True, zoom=zoom)
     }
     assert seen == windows.keys()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 from upath import UPath
 
@@ -30,6 +30,8 @@ FACE_MODELS = "face_models/"
 class Lineage(BaseModel):
     """Where a trained model came from."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     key: str
     """The same for two bundles only if the same weights got the same decoder settings."""
     dataset: str
@@ -42,6 +44,8 @@ class Lineage(BaseModel):
 
 
 class Manifest(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     format_version: int = FORMAT_VERSION
     name: str
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))

@@ -29,6 +29,8 @@ class Convolution(nn.Conv2d):
     _kernels: Tensor | None = None
 
     def forward(self, input: Tensor) -> Tensor:
+        if self.kernel_size == (1, 1) and self.in_channels < 8:  # strided, oneDNN's backward pass crashes
+            return F.conv2d(input[..., :: self.stride[0], :: self.stride[1]], self.weight, self.bias)
         if not self._gains(input):
             return super().forward(input)
         tiling = _tiling(input.shape[-1])

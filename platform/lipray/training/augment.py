@@ -107,7 +107,7 @@ def _sample(stored: Tensor, times: Tensor, between: bool) -> Tensor:
     """The frames at (batch, frames) times. A sound lasts a frame or two, so none is doubled or dropped."""
     clips = torch.arange(len(stored), device=stored.device)[:, None]
     if not between:
-        return stored[clips, times.round().long()].float()
+        return stored[clips, times.round().long()]
     before, after = (stored[clips, at.long()].float() for at in (times.floor(), times.ceil()))
     return before.lerp_(after, times.frac()[..., None, None])
 
@@ -119,10 +119,11 @@ def _warp(pixels: Tensor, job: Job, dice: Dice) -> Tensor:
     mirror = np.where(config.flip & (dice.uniform() < 0.5), -1, 1)
     wide, tall = (view.window / view.resize * (1 + dice.around_zero(config.zoom)) for _ in range(2))
     # Whole pixels, so that a crop with no zoom or rotation is not blurred. An odd margin is off centre.
-    off_centre = (view.resize - view.window) % 2 / 2
-    right, down = (
-        (dice.integer(-config.shift, config.shift) - off_centre) * 2 / view.resize for _ in range(2)
-    )
+    margin, off_centre = divmod(view.resize - view.window, 2)
+    shifts = [dice.integer(-config.shift, config.shift) for _ in range(2)]
+    if pixels.is_cpu and not (config.zoom or config.rotate_degrees) and config.shift <= margin:
+        return _cut_out(pixels, margin + shifts[0], margin + shifts[1], mirror, view.window)
+    right, down = ((shift - off_centre / 2) * 2 / view.resize for shift in shifts)
     maps = np.array(
         [
             [mirror * wide * np.cos(angle), -tall * np.sin(angle), right],
@@ -132,7 +133,18 @@ def _warp(pixels: Tensor, job: Job, dice: Dice) -> Tensor:
     ).transpose(2, 0, 1)
     shape = [len(pixels), 1, view.window, view.window]
     grid = F.affine_grid(send(maps, pixels.device), shape, align_corners=False)
-    return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+    return F.grid_sample(pixels.float(), grid, padding_mode="border", align_corners=False)
+
+
+def _cut_out(pixels: Tensor, lefts: np.ndarray, tops: np.ndarray, mirror: np.ndarray, side: int) -> Tensor:
+    """What the affine map comes to without zoom and rotation. A CPU copies far faster than it samples."""
+    windows = [
+        clip[:, top : top + side, left : left + side]
+        for clip, left, top in zip(pixels, lefts, tops, strict=True)
+    ]
+    return torch.stack(
+        [each.flip(2) if way < 0 else each for each, way in zip(windows, mirror, strict=True)]
+    ).float()
 
 
 def _unmasked(lengths: np.ndarray, longest: int, job: Job, dice: Dice) -> np.ndarray:
