@@ -17,7 +17,8 @@ from support.bundles import untrained_bundle
 from support.s3 import free_ports
 from support.serving import eventually, post, video
 
-KEY = {"runtime_env": {"env_vars": {"LIPRAY_API_KEY": "sesame"}}}  # which a real node has from its start
+KEY = {"LIPRAY_API_KEY": "sesame"}  # which a real node has from its start
+PATIENCE = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}  # for a slow machine
 
 
 def test_the_rendered_config_deploys_it_and_no_upload_is_hoarded_or_put_where_it_could_spill(
@@ -26,7 +27,10 @@ def test_the_rendered_config_deploys_it_and_no_upload_is_hoarded_or_put_where_it
     untrained_bundle().write(locate(tmp_path))
     (port,) = free_ports(1)
     cluster = Cluster(model=str(tmp_path), serve={"cropping": {"cpus": 1}, "max_upload_mb": 30})
-    here = {"http_options": {"host": "127.0.0.1", "port": port}, "controller_options": KEY}
+    here = {
+        "http_options": {"host": "127.0.0.1", "port": port},
+        "controller_options": {"runtime_env": {"env_vars": KEY | PATIENCE}},
+    }
     config = merge(yaml.safe_load(render(cluster)["serve.yaml"]), here)
     serve.start(**{name: value for name, value in config.items() if name != "applications"})
     try:
