@@ -27,7 +27,7 @@ def write_recipe(folder, storage, **train):
         "storage": str(storage),
         "data": {"source": "."},
         "model": TINY,
-        "train": train,
+        "train": {"batch_size": 8} | train,
     }
     (folder / "recipe.yaml").write_text(yaml.safe_dump(settings))
     return folder / "recipe.yaml", flash_dataset(dataset_folder(storage, "tiny"))

@@ -14,6 +14,7 @@ from lipray.training.job import Job
 from lipray.training.loss import NO_LABEL
 
 SPLICE_REACH = 0.15  # a splice falls within this share of the middle
+FROZEN, REVERSED = 0.15, 0.35  # shares of the nonsense
 
 
 def remix(
@@ -40,10 +41,11 @@ def remix(
 
 
 def _nonsense(pixels: np.ndarray, kind: float) -> np.ndarray:
-    middle = _moment(pixels, 0.5)
-    if kind < 0.15:
-        return pixels[np.full(len(pixels), round(kind / 0.15 * (len(pixels) - 1)))]
-    return pixels[::-1] if kind < 0.5 else np.roll(pixels, -middle, axis=0)
+    """Frozen, reversed, or with its halves swapped."""
+    if kind < FROZEN:
+        frame = int(kind / FROZEN * len(pixels))
+        return pixels[frame : frame + 1].repeat(len(pixels), axis=0)
+    return pixels[::-1] if kind < FROZEN + REVERSED else np.roll(pixels, -_moment(pixels, 0.5), axis=0)
 
 
 def _splice(first: Example, second: Example, share: float) -> Example:
