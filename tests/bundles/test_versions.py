@@ -18,7 +18,6 @@ from lipray.config.loading import vary
 from lipray.config.recipe import Recipe
 from lipray.errors import LiprayError
 from lipray.evaluation.comparison import Comparison
-from lipray.evaluation.reading import divide, read_pieces
 from lipray.shards.dataset import dataset_folder
 from lipray.stages import evaluate_workers, runtime, train
 from lipray.stages.clean import clean
@@ -28,7 +27,7 @@ from support.bundles import untrained_bundle
 from support.datasets import write_dataset
 from support.evaluation import noise, outcome
 from support.training import flash_dataset, train_here
-from support.tuning import write_recipe
+from support.tuning import read_here, write_recipe
 
 VAL = [f"clip{number:04}" for number in range(2, 6)]
 
@@ -135,6 +134,21 @@ def test_of_runs_that_finish_together_all_are_kept_and_the_best_is_promoted(stor
     assert (sorted(versions), ward.registry.promoted()) == (["v2", "v3", "v4"], versions[1])
 
 
+def test_a_slow_run_does_not_undo_a_later_promotion(ward, monkeypatch):
+    registry = ward.registry
+    ward.add(), ward.add(), ward.add()
+
+    def late(path, *content, **options):
+        if path.name == POINTER:
+            monkeypatch.setattr("lipray.bundles.registry.publish", publish)
+            publish(path, *content)  # as a run that lost to v2 would
+            assert registry.succeed(registry.promotion(), "v3")
+        publish(path, *content, **options)
+
+    monkeypatch.setattr("lipray.bundles.registry.publish", late)
+    assert (registry.succeed(registry.promotion(), "v2"), registry.promoted()) == (False, "v3")
+
+
 def test_a_small_difference_is_called_noise():
     def summary(right):
         ours = [outcome("a", "ab"[clip >= right], id=str(clip)) for clip in range(20)]
@@ -182,9 +196,6 @@ def test_cleaning_spares_the_dataset_of_an_unfinished_search(ward, monkeypatch):
 
 
 def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
-    def read_here(candidate, dataset, split, cluster):
-        return read_pieces(candidate, "cpu", divide(dataset, split, 1))
-
     monkeypatch.setattr(runtime, "ray_session", nullcontext)
     monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
     monkeypatch.setattr(train, "train_on_workers", train_here)

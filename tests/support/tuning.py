@@ -4,6 +4,7 @@ import yaml
 from torch import nn
 
 from lipray.config.loading import load_recipe
+from lipray.evaluation.reading import divide, read_pieces
 from lipray.tuning.contest import Contest
 from lipray.tuning.search import Search
 from support.training import CALM, TINY
@@ -43,6 +44,11 @@ def write_recipe(folder, tune, *, storage=None, **train):
     }
     (folder / "recipe.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     return folder / "recipe.yaml"
+
+
+def read_here(candidate, dataset, split, cluster):
+    """Stands in for `read_on_workers`."""
+    return read_pieces(candidate, "cpu", divide(dataset, split, 1))
 
 
 def open_search(folder, dataset, tune, **options):

@@ -110,12 +110,15 @@ class Registry:
     def succeed(self, beaten: Promotion, version: str) -> bool:
         """Promote a version in place of the one that it was compared with, unless another got there first."""
         self._check(version)
-        claim = self.folder / ".successions" / hashlib.sha256(beaten.dump()).hexdigest()[:16]
         with suppress(FileExistsError):
-            publish(claim, Promotion.now(version).dump(), replace=False)
-        if self.promotion() == beaten:  # by the losers too, in case the winner has died
-            publish(self.folder / POINTER, claim.read_bytes())
+            publish(self._successor(beaten), Promotion.now(version).dump(), replace=False)
+        # The losers do this too, in case the winner has died; and to the end, in case their write came late.
+        while (holder := self.promotion()) and self._successor(holder).exists():
+            publish(self.folder / POINTER, self._successor(holder).read_bytes())
         return self.promoted() == version
+
+    def _successor(self, promotion: Promotion) -> UPath:
+        return self.folder / ".successions" / hashlib.sha256(promotion.dump()).hexdigest()[:16]
 
     def _check(self, version: str) -> None:
         if version not in (names := self.names()):
