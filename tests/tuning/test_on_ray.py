@@ -18,13 +18,13 @@ from lipray.config.cluster import Cluster
 from lipray.config.loading import load_recipe
 from lipray.errors import LiprayError
 from lipray.shards.dataset import dataset_folder
-from lipray.stages import extract, tune_workers
+from lipray.stages import evaluate_workers, extract, tune_workers
 from lipray.stages.tune import tune
 from lipray.stages.tune_workers import Seating
 from lipray.tuning.leaderboard import Leaderboard
 from support.serving import eventually
 from support.training import WORDS, flash_dataset, flashes
-from support.tuning import RATE, contests, finish, open_search, write_recipe
+from support.tuning import RATE, open_search, read_here, write_recipe
 
 GOOD, HOPELESS, DIVERGING = 0.01, 1e-9, 1e30
 # ASHA lets the first trial finish, whatever it is. The seed puts them in this order.
@@ -54,6 +54,7 @@ def searched(ray_cluster, tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lipray.training.folds.FEW_CLIPS", 0)
+        patch.setattr(evaluate_workers, "read_on_workers", read_here)
         # These crops come from no video.
         patch.setattr(extract, "extract", lambda *_: SimpleNamespace(dataset=dataset, summary=str))
         runs = [
@@ -80,7 +81,7 @@ def test_nothing_is_trained_twice(searched):
     assert searched.board.winner.model_dump() == kept  # its timings would differ, had it been run again
     first, second = searched.runs
     assert "Training on" not in first.stderr  # the winning trial was as long as the full training
-    assert "Searching" not in second.stderr
+    assert ["Searching" in run.stderr for run in (first, second)] == [True, False]
     result = json.loads(second.stdout)
     assert (result["model"], result["promoted"]) == (str(searched.folder / "models/tiny/v1"), True)
     assert (result["search"]["settings"], result["metrics"]["test_top1"]) == ({RATE: GOOD}, 1)
@@ -110,28 +111,22 @@ def test_the_name_is_served_by_the_winner(searched, tmp_path):
             server.terminate()
 
 
-def test_a_stopped_trial_of_two_workers_frees_them(ray_cluster, flashing, tmp_path):
-    search = open_search(tmp_path, flashing, {"space": {RATE: {"grid": [GOOD, HOPELESS]}}})
-    (contest,) = contests(search)
-    assert contest.has_work()
-    finish(contest, contest.take(), 0)
-    cluster = Cluster(tune={"workers_per_trial": 2})
-    stopped = tune(search.recipe, cluster, flashing).leaderboard.trials[1]
-    assert (stopped.state, len(stopped.history)) == ("stopped", 1)
+def test_a_trial_of_two_workers_stops_when_the_minutes_are_over_and_frees_them(
+    ray_cluster, flashing, tmp_path
+):
+    budget = {"space": {RATE: {"uniform": [1e-3, 1e-2]}}, "minutes": 1e-6}
+    search = open_search(tmp_path, flashing, budget)
+    (trial,) = tune(search.recipe, Cluster(tune={"workers_per_trial": 2}), flashing).leaderboard.trials
+    assert (trial.state, len(trial.history)) == ("stopped", 1)
     eventually(lambda: not reservations(), seconds=10)
     eventually(lambda: ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], seconds=10)
 
 
-def test_a_trial_ends_with_its_epoch_when_the_minutes_are_over(ray_cluster, flashing, tmp_path, s3):
-    budget = {"space": {RATE: {"uniform": [1e-3, 1e-2]}}, "minutes": 1e-6}
-    search = open_search(tmp_path, flashing, budget, storage=s3)
-    (trial,) = tune(search.recipe, Cluster(), flashing).leaderboard.trials
-    assert (trial.state, len(trial.history)) == ("stopped", 1)
-
-
-def test_a_search_in_which_every_trial_crashes_says_why_and_keeps_nothing(ray_cluster, flashing, tmp_path):
+def test_a_search_in_which_every_trial_crashes_says_why_and_keeps_nothing(
+    ray_cluster, flashing, tmp_path, s3
+):
     space = {"model.backend.kind": {"grid": ["support.tuning:Fragile"]}}
-    search = open_search(tmp_path, flashing, {"space": space})
+    search = open_search(tmp_path, flashing, {"space": space}, storage=s3)
     with pytest.raises(LiprayError, match=r"^every trial failed, the first with: ArithmeticError: planted$"):
         tune(search.recipe, Cluster(train={"max_failures": 0}), flashing)
     assert not search.folder.exists()

@@ -9,6 +9,7 @@ from lipray.bundles.parent import plan_job
 from lipray.config.loading import load_recipe
 from lipray.evaluation.page import learning, render_leaderboard, tradeoff
 from lipray.storage import files_under
+from lipray.tuning.clips import Clips
 from lipray.tuning.cost import Stopwatch
 from lipray.tuning.search import Search
 from lipray.tuning.trial import epochs_of
@@ -88,6 +89,19 @@ def test_a_search_goes_on_from_its_files(tmp_path, storage, flashing):
     assert search.conclude()[0].winner == finished
 
 
+def test_no_trial_is_left_running_when_a_larger_budget_changes_the_first_winner(tmp_path, flashing):
+    def reopened(trials):
+        stages = [{"space": RATES, "trials": trials}, {"space": {GROWTH: {"grid": [8]}}}]
+        return open_search(tmp_path, flashing, {"stages": stages, "epochs": 1})
+
+    for contest in contests(reopened(1)):
+        trial = contest.has_work() and contest.take()
+        if contest.number == 1:
+            finish(contest, trial, 0.9)
+    play(search := reopened(2))
+    assert [trial.state for trial in search.trials.values()] == ["finished"] * 4
+
+
 def test_minutes_are_counted_across_reruns(tmp_path, flashing, monkeypatch):
     now = [time.monotonic()]
     monkeypatch.setattr("lipray.tuning.contest.time", type("Clock", (), {"monotonic": lambda: now[0]}))
@@ -140,7 +154,10 @@ def test_a_short_epoch_has_its_share_of_the_steps_and_a_trial_goes_on_where_it_w
 def test_a_trial_of_full_length_is_the_training_of_its_recipe(tmp_path, flashing):
     recipe = load_recipe(write_recipe(tmp_path, {"space": RATES}, epochs=2), ["model.input.resize=20"])
     search = Search(recipe, flashing)
-    tried = epochs_of(search.base, search.bench.run(search.base), CPU, lambda status: None)
+    other = Clips.of(search.bench.job({"model.input.resize": 24}))
+    clips = Clips.of(search.base, other)
+    assert Clips.of(search.base, clips) is clips
+    tried = epochs_of(search.base, search.bench.run(search.base), CPU, lambda status: None, clips)
     result, _ = trained(plan_job(recipe, flashing), tmp_path)
     assert [epoch.val_loss for epoch in tried] == [epoch.val_loss for epoch in result.history]
 

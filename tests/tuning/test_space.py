@@ -2,6 +2,9 @@ import pytest
 
 from lipray.config.loading import load_recipe, vary
 from lipray.errors import LiprayError
+from lipray.storage import locate
+from lipray.tuning.search import Search
+from support.bundles import untrained_bundle
 from support.tuning import GROWTH, RATE, open_search, write_recipe
 
 GRID = {GROWTH: {"grid": [8, 16]}}
@@ -45,6 +48,14 @@ def test_a_back_end_that_cannot_be_imported_fails_before_any_trial(tmp_path, fla
     later = {"model.backend.kind": {"choice": ["gru", "nowhere:Nothing"]}}
     with pytest.raises(LiprayError, match="cannot import the back-end nowhere:Nothing"):
         open_search(tmp_path, flashing, {"stages": [{"space": GRID}, {"space": later}]})
+
+
+def test_an_architecture_that_a_fine_tuning_cannot_have_fails_before_any_trial(tmp_path, flashing):
+    untrained_bundle("word", ("a", "b")).write(locate(tmp_path / "old"))
+    stages = [{"space": {RATE: {"grid": [1]}}}, {"space": GRID}]
+    path = write_recipe(tmp_path, {"stages": stages}, init_from="old")
+    with pytest.raises(LiprayError, match=r"model\.backend differs"):
+        Search(load_recipe(path, ["model={}"]), flashing)
 
 
 def test_set_reaches_into_the_space_and_can_turn_the_search_off(tmp_path):

@@ -58,10 +58,6 @@ def read_pieces(candidate: Candidate, device: str, pieces: Sequence[Piece]) -> l
 @lru_cache(maxsize=1)
 def _load(model: UPath, device: str, trusted: bool, key: str) -> Recognizer:
     """A worker keeps its model between tasks. `key` tells it from another that was put in the same place."""
-    from lipray.recognizer import (
-        Recognizer,
-    )  # here, so that the driver does not wait for the vision libraries
-
     return Recognizer.load(model, device, trust_code=trusted)
 
 

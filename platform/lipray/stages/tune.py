@@ -21,9 +21,9 @@ from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
-from lipray.stages.tune_workers import Seating, TrialRunner, progress_of
+from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
 from lipray.tuning.contest import Contest
-from lipray.tuning.leaderboard import Leaderboard, Trial
+from lipray.tuning.leaderboard import LEADERBOARD, Leaderboard, Trial
 from lipray.tuning.search import Search
 
 RUNGS = 2  # before a trial's end, by default
@@ -64,21 +64,24 @@ def tune(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Tuning:
         search = Search(recipe, dataset)
         check_decoding(recipe, search.base)
         stages = search.config.plan()
+        shared: list[Any] = []
         if kept := sum(trial.state != "running" for trial in search.trials.values()):
             console.print(f"Trials of this search that are kept from before: {kept}")
         for number, stage in enumerate(stages, 1):
             contest = Contest(search, number, stage)
             if contest.has_work():
                 console.print(f"Searching stage {number} of {len(stages)}: {', '.join(stage.space)}")
-                _hold(contest, seating)
+                (search.folder / LEADERBOARD).unlink(missing_ok=True)  # it marks a search that has ended
+                shared = shared or share_clips(search.base, seating)
+                _hold(contest, seating, shared)
             if not search.best(before_stage=number + 1):
                 raise search.give_up()
         return Tuning(*search.conclude(), search.winner_file, search.page)
 
 
-def _hold(contest: Contest, seating: Seating) -> None:
+def _hold(contest: Contest, seating: Seating, shared: list[Any]) -> None:
     search, deadline, running = contest.search, contest.deadline, dict[str, Trial]()
-    runner = ray_tune.with_parameters(TrialRunner, bench=search.bench, seating=seating)
+    runner = ray_tune.with_parameters(TrialRunner, bench=search.bench, seating=seating, shared=shared)
     # Tune's own files are pickles that only it would read, so they go to a folder that is thrown away.
     with TemporaryDirectory() as scratch, patch.dict(os.environ, TUNE_ENVIRONMENT):
         ray_tune.run(  # it pickles `stop`, and a Tuner would pickle the contest too

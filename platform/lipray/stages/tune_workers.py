@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+import ray
 import torch
 from ray.tune import Trainable
 from ray.util.queue import Empty, Queue
@@ -22,6 +23,7 @@ from lipray.training.job import Job
 from lipray.training.loop import Status
 from lipray.training.runs import Epoch, Run
 from lipray.training.team import Team
+from lipray.tuning.clips import Clips
 from lipray.tuning.leaderboard import Trial, score
 from lipray.tuning.trial import Bench, epochs_of
 
@@ -74,6 +76,14 @@ def _gpus_per_worker(cluster: Cluster) -> float:
     return gpus
 
 
+def share_clips(job: Job, seating: Seating) -> list[Any]:
+    """One copy in shared memory for all trials, if they run here: a cluster's head may have no room.
+
+    The reference is in a list, so that Tune passes it on as it is.
+    """
+    return [ray.put(Clips.of(job) if is_embedded() and seating.workers == 1 else None)]
+
+
 def progress_of(epoch: dict[str, float]) -> dict[str, float]:
     """What ASHA is told."""
     return {"epoch": epoch["epoch"], "score": score(epoch)}
@@ -82,8 +92,9 @@ def progress_of(epoch: dict[str, float]) -> dict[str, float]:
 class TrialRunner(Trainable):
     """A step is an epoch. Unlike a function, a class is asked to stop, and so can let its workers go."""
 
-    def setup(self, config: dict[str, Any], *, bench: Bench, seating: Seating) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], *, bench: Bench, seating: Seating, shared: list[Any]) -> None:  # type: ignore[override]
         self.bench, self.seating = bench, seating
+        self.clips: Clips | None = ray.get(shared[0])
         self._take(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -118,7 +129,8 @@ class TrialRunner(Trainable):
         else:
             torch.set_num_threads(self.seating.cpus)
             device = find_device("cuda" if self.seating.gpus else "cpu")
-            yield from epochs_of(job, run, device, report)
+            self.clips = Clips.of(job, self.clips)
+            yield from epochs_of(job, run, device, report, self.clips)
 
 
 def _on_team(job: Job, run: Run, seating: Seating, report: Report) -> Generator[Epoch, None, None]:

@@ -19,9 +19,10 @@ class Contest:
     def __init__(self, search: Search, number: int, stage: Stage) -> None:
         self.search, self.number, self.stage = search, number, stage
         self.parent = search.best(before_stage=number)
-        start = (number, self.parent and self.parent.id)
-        self.trials = [trial for trial in search.trials.values() if (trial.stage, trial.parent) == start]
-        self._waiting = deque(trial for trial in self.trials if trial.state == "running")
+        staged = [trial for trial in search.trials.values() if trial.stage == number]
+        self.trials = [trial for trial in staged if trial.parent == (self.parent and self.parent.id)]
+        # A larger budget can change the parent. What was begun from the old one is still seen through.
+        self._waiting = deque(trial for trial in staged if trial.state == "running")
         self._began = time.monotonic() - max((trial.clock_seconds for trial in self.trials), default=0)
         self.deadline = self._began + 60 * (stage.minutes or math.inf)
         self._most = stage.trials or (math.inf if stage.minutes or is_grid(stage.space) else DEFAULT_TRIALS)

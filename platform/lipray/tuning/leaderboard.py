@@ -44,8 +44,12 @@ class Trial(BaseModel):
         return min((epoch["val_error"] for epoch in self._candidates), default=None)
 
     @property
+    def best_score(self) -> float:
+        return min(map(score, self._candidates), default=0)
+
+    @property
     def rank(self) -> tuple[int, float, int]:
-        return STATES.index(self.state), min(map(score, self._candidates), default=0), self.number
+        return STATES.index(self.state), self.best_score, self.number
 
     @property
     def _candidates(self) -> list[dict[str, float]]:

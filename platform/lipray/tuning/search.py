@@ -43,10 +43,8 @@ class Search:
         self.recipe, self.dataset, self.config = recipe, dataset, recipe.tune
         self.base = plan_trial(recipe, dataset, {})
         settings = self.config.model_dump_json(exclude=BUDGETS)  # type: ignore[arg-type]
-        key = fingerprint(self.base.fingerprint(), settings, _outside_inputs(recipe, self.config, dataset))[
-            :16
-        ]
-        self.folder = locate(recipe.storage) / "searches" / recipe.name / key
+        key = fingerprint(self.base.fingerprint(), settings, _outside_inputs(recipe, self.config, dataset))
+        self.folder = locate(recipe.storage) / "searches" / recipe.name / key[:16]
         self.bench = Bench(recipe, dataset, self.folder)
         self.page, self.winner_file = self.folder / "leaderboard.html", self.folder / "winner.yaml"
         stored = (self.folder / "trials" / name for name in names_in(self.folder / "trials"))
@@ -130,12 +128,19 @@ class Search:
 
 def _outside_inputs(recipe: Recipe, config: TuneConfig, dataset: Dataset) -> list[str]:
     """Plan the values that depend on code, models or clips, so that a wrong one fails before any trial."""
+    spaces = [stage.space for stage in config.plan()]
+    parents = [
+        value for space in spaces if "train.init_from" in space for value in space["train.init_from"].listed
+    ]
+    # A model to fine-tune fixes the architecture.
+    bound = ("model.",) if recipe.train.init_from or parents else ("model.backend.kind", "model.boundaries")
     return [
-        plan_trial(recipe, dataset, {name: value}).fingerprint()
-        for stage in config.plan()
-        for name in ("model.backend.kind", "model.boundaries", "train.init_from")
-        if name in stage.space
-        for value in stage.space[name].listed
+        plan_trial(recipe, dataset, {"train.init_from": parent, name: value}).fingerprint()
+        for parent in parents or [recipe.train.init_from]
+        for space in spaces
+        for name, dimension in space.items()
+        if name.startswith((*bound, "train.init_from"))
+        for value in dimension.samples()
     ]
 
 

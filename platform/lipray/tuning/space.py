@@ -71,7 +71,7 @@ def _told(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTri
     finished = trial.state == "finished"
     return create_trial(
         state=TrialState.COMPLETE if finished else TrialState.PRUNED,
-        value=min(scores.values()) if finished else None,
+        value=trial.best_score if finished else None,
         intermediate_values=scores,
         params=trial.point,
         distributions=distributions,

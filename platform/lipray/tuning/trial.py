@@ -1,8 +1,7 @@
 """One trial: the training loop of `lipray train`, shortened, and pausing after every epoch."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 from pydantic import JsonValue
@@ -10,17 +9,15 @@ from upath import UPath
 
 from lipray.bundles.parent import plan_job
 from lipray.config.loading import vary
-from lipray.config.model import InputConfig
 from lipray.config.recipe import Recipe
-from lipray.models.inputs import resize
-from lipray.shards.codec import decode_crop, encode_crop
 from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
-from lipray.training.feed import Row, read_with_arrow
+from lipray.training.feed import read_with_arrow
 from lipray.training.job import Job
 from lipray.training.loop import Status, Trainer
 from lipray.training.runs import Epoch, Run
 from lipray.training.team import Team
+from lipray.tuning.clips import Clips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,19 +57,17 @@ class Bench:
 
 
 def epochs_of(
-    job: Job, run: Run, device: torch.device, report: Callable[[Status], object]
+    job: Job, run: Run, device: torch.device, report: Callable[[Status], object], clips: Clips | None = None
 ) -> Generator[Epoch, None, None]:
     """Every epoch from the first, those of an earlier attempt included. Each is trained when asked for."""
     team = Team.current(device)
     if result := team.ask_leader(run.result()):
         yield from result.history
         return
-
-    def remembered(shards: Sequence[str]) -> list[Row]:
-        return _resized(tuple(shards), job.model.input)
-
-    read = remembered if job.fits_in_memory(job.clips + job.dataset.count("val")) else read_with_arrow
-    trainer = Trainer(job, run, team, read, report)
+    trainer = Trainer(job, run, team, (lambda shards: ()) if clips else read_with_arrow, report)
+    if clips:
+        trainer.feed.held, trainer.feed.val = clips.train, clips.val
+        trainer.batches = trainer.feed.batches(trainer.progress.step)
     history = trainer.progress.history
     yield from history
     for epoch in range(len(history), job.train.epochs):
@@ -81,10 +76,3 @@ def epochs_of(
         if epoch + 1 == job.train.epochs:
             trainer.finish()
         yield history[-1]
-
-
-@lru_cache(maxsize=2)  # the training clips and the validation clips
-def _resized(shards: tuple[str, ...], view: InputConfig) -> list[Row]:
-    """Kept for the next trial of this process, since reading them can take longer than a first rung."""
-    rows = read_with_arrow(shards)
-    return [{**row, "crop": encode_crop(resize(decode_crop(row["crop"]), view))} for row in rows]
