@@ -129,7 +129,7 @@ def test_a_search_in_which_every_trial_crashes_says_why_and_keeps_nothing(
     search = open_search(tmp_path, flashing, {"space": space}, storage=s3)
     with pytest.raises(LiprayError, match=r"^every trial failed, the first with: ArithmeticError: planted$"):
         tune(search.recipe, Cluster(train={"max_failures": 0}), flashing)
-    assert not search.folder.exists()
+    assert not open_search(tmp_path, flashing, {"space": space}, storage=s3).trials
 
 
 def test_trials_share_a_gpu_but_teams_cannot(monkeypatch):

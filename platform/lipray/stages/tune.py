@@ -82,8 +82,10 @@ def tune(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Tuning:
 def _hold(contest: Contest, seating: Seating, shared: list[Any]) -> None:
     search, deadline, running = contest.search, contest.deadline, dict[str, Trial]()
     runner = ray_tune.with_parameters(TrialRunner, bench=search.bench, seating=seating, shared=shared)
+    # By default, Tune would start each process only when the one before it is up.
+    environment = TUNE_ENVIRONMENT | {"TUNE_MAX_PENDING_TRIALS_PG": str(seating.trials_at_once)}
     # Tune's own files are pickles that only it would read, so they go to a folder that is thrown away.
-    with TemporaryDirectory() as scratch, patch.dict(os.environ, TUNE_ENVIRONMENT):
+    with TemporaryDirectory() as scratch, patch.dict(os.environ, environment):
         ray_tune.run(  # it pickles `stop`, and a Tuner would pickle the contest too
             runner,
             name=Path(scratch).name,
