@@ -2,6 +2,8 @@
 #   docker build --platform linux/amd64 --file cluster/Dockerfile --tag IMAGE .
 # PyTorch's wheels bring CUDA with them, so a GPU node needs only NVIDIA's driver.
 FROM python:3.11-slim-bookworm
+# GKE mounts the driver's libraries here, and leaves it to the image to look for them.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 # Ray's launcher reaches workers with ssh and rsync, KubeRay probes with wget, and torch.compile calls g++.
 RUN apt-get update \

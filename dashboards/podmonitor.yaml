@@ -10,6 +10,6 @@ spec:
     - port: metrics
       interval: 10s  # as often as Ray reports; it forgets a gauge after twice that
       authorization:
-        credentials: {name: lipray, key: auth_token}  # the Secret that has the cluster config's name
+        credentials: {name: lipray, key: auth_token}  # the Secret is named as the cluster config is
       relabelings:
         - {targetLabel: job, replacement: ray}

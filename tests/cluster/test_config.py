@@ -51,6 +51,8 @@ def load(tmp_path):
         ([CPU | {"pod": {"spec": {"priority": 1}}}], {}, "nodes.group0.pod: it is the pod's spec already"),
         ([CPU | {"pod": {"containers": [{"name": "ray-worker"}]}}], {}, "name a container `ray`"),
         ([CPU], {"name": "My Lab"}, "name is 'My Lab'"),
+        ([CPU], {"image": "lipray:$(git describe)"}, "image is 'lipray:"),
+        ([CPU], {"kubernetes": {"recipe": "jobs/a;b.yaml"}}, "kubernetes.recipe is 'jobs/a;b.yaml'"),
     ],
 )
 def test_what_could_never_run_is_refused_at_once(load, nodes, settings, message):
@@ -72,6 +74,11 @@ def test_what_just_fits_is_accepted(load):
     [
         {"env": {"LIPRAY_API_KEY": "hunter2"}},
         {"env": {"AWS_SECRET_ACCESS_KEY": "hunter2"}},
+        {"env": {"hf_token": "hunter2"}},
+        {"env": {"PGPASSWORD": "hunter2"}},
+        {"env": ["HF_TOKEN=hunter2"]},
+        {"secrets": ["LIPRAY_API_KEY=hunter2"]},
+        {"aws": {"region": "r", "ami": "a", "launcher": {"setup_commands": ["export HF_TOKEN='hunter2'"]}}},
         {"env": {"PIP_INDEX_URL": "https://me:hunter2@index.example"}},
         {
             "head": {
@@ -85,6 +92,11 @@ def test_a_secret_that_is_written_down_is_refused_and_not_repeated(load, setting
     with pytest.raises(LiprayError, match="looks like a secret") as refusal:
         load(**settings)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_command_may_refer_to_a_secret(load):
+    launcher = {"setup_commands": ['HF_TOKEN="$(cat token)" TOKEN_FILE=token fetch']}
+    assert load(aws={"region": "r", "ami": "a", "launcher": launcher}).aws.launcher == launcher
 
 
 def test_settings_for_other_programs_keep_their_types_and_ours_stay_text(tmp_path):

@@ -38,7 +38,7 @@ TEAMS_OWN = {
     "secrets": ["AWS_SECRET_ACCESS_KEY"],
     "aws": {
         "ec2": {"BlockDeviceMappings": [{"DeviceName": "/dev/sda1", "Ebs": {"Iops": 4000}}]},
-        "launcher": {"provider": {"use_internal_ips": True}},
+        "launcher": {"provider": {"use_internal_ips": True}, "docker": {"worker_run_options": ["--init"]}},
     },
     "kubernetes": {
         "pod": {
@@ -161,7 +161,8 @@ def test_a_launched_head_is_private_and_fetches_its_secrets_or_does_not_start(fi
 
 def test_a_launched_node_that_serves_spills_only_to_memory(files, tmp_path):
     (config,) = files["aws"]
-    (option,) = config["available_node_types"]["serve"]["docker"]["worker_run_options"]
+    option, teams_own = config["available_node_types"]["serve"]["docker"]["worker_run_options"]
+    assert teams_own == "--init"
     name, _, value = shlex.split(option)[1].partition("=")
     command = config["worker_start_ray_commands"][-1]
     options, _ = started(command, tmp_path, RAY_HEAD_IP="head", **{name: value})
@@ -194,9 +195,17 @@ def test_kuberays_autoscaler_sees_the_groups_that_jobs_are_told_of(files):
                 assert group["resources"].get(name, 0) == resources.get(name, 0)
 
 
+def test_a_groups_resources_read_the_same_to_kuberay_and_to_the_shell(files):
+    groups = {each["groupName"]: each for each in files["raycluster"][0]["spec"]["workerGroupSpecs"]}
+    text = groups["gpu"]["rayStartParams"]["resources"]
+    trimmed = text.strip("'\"` ")  # as KubeRay's getResourcesMap does
+    assert json.loads(trimmed) == json.loads(*shlex.split(text)) == {"lipray_gpu": 16}
+
+
 def test_pods_carry_a_teams_settings_and_only_references_to_secrets(files):
     for spec in cluster_specs(files):
-        assert (spec["authOptions"], spec["headGroupSpec"]["serviceType"]) == ({"mode": "token"}, "ClusterIP")
+        assert spec["authOptions"] == {"mode": "token", "secretName": "lipray"}
+        assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
         for pod in pods(spec).values():
             (container,) = pod["spec"]["containers"]
             assert (pod["metadata"]["labels"], pod["spec"]["serviceAccountName"]) == (
@@ -206,6 +215,7 @@ def test_pods_carry_a_teams_settings_and_only_references_to_secrets(files):
             assert container["volumeMounts"][0]["mountPath"] == "/corpora"
             assert {"name": "metrics", "containerPort": 8080} in container["ports"]
             assert {"name": "RAY_USAGE_STATS_ENABLED", "value": "0"} in container["env"]
+            assert {"name": "NOTE", "value": "it's $$HOME; `id`"} in container["env"]
     everywhere = pods(files["raycluster"][0]["spec"])
     assert {"nvidia.com/gpu", "team"} < {each["key"] for each in everywhere["gpu"]["spec"]["tolerations"]}
     key = {

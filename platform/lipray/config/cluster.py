@@ -15,6 +15,7 @@ from lipray.config.nodes import (
     Name,
     NodeGroup,
     Pool,
+    ShellWord,
     demand,
     describe,
     room,
@@ -22,8 +23,9 @@ from lipray.config.nodes import (
 from lipray.config.section import PathSetting, Section
 
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)
+SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|KEY_ID|SECRET|TOKEN)$|PASSWORD$", re.IGNORECASE)
 PASSWORD_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@")
+ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]*)=["']?[^\s"'$`]""")  # of text, and not of $OTHER or $(command)
 
 
 class ExtractResources(Section):
@@ -116,7 +118,7 @@ class Cluster(Section):
     serve: ServeResources = ServeResources()
 
     name: Name = "lipray"
-    image: str | None = None
+    image: ShellWord | None = None
     """Built from cluster/Dockerfile."""
     head: Head = Head()
     nodes: dict[Name, NodeGroup] = Field(default_factory=dict)
@@ -138,14 +140,15 @@ class Cluster(Section):
         """From which a stage learns how large the cluster can grow."""
         return {GROUPS_VARIABLE: json.dumps(self.pools)} if self.nodes else {}
 
-    @model_validator(mode="after")
-    def _holds_no_secret(self) -> Self:
-        if culprit := next(_secrets(self.model_dump()), None):
+    @model_validator(mode="before")  # any other complaint about the value would repeat it
+    @classmethod
+    def _holds_no_secret(cls, settings: Any) -> Any:
+        if culprit := next(_secrets(settings), None):
             raise ValueError(
                 f"{culprit} looks like a secret, which would be written into the rendered files; "
                 "remove it, and name its variable under `secrets`"
             )
-        return self
+        return settings
 
     @model_validator(mode="after")
     def _every_stage_fits(self) -> Self:
@@ -200,7 +203,7 @@ def _secrets(setting: Any, key: str = "") -> Iterator[str]:
         if setting.get("value") and SECRET_NAME.search(str(setting.get("name"))):  # in a container's env
             yield setting["name"]
         for name, value in setting.items():
-            yield from _secrets(value, str(name))
+            yield from _secrets(value, str(name).upper() if key == "env" else str(name))
     elif isinstance(setting, list):
         for value in setting:
             yield from _secrets(value)
@@ -209,3 +212,4 @@ def _secrets(setting: Any, key: str = "") -> Iterator[str]:
             yield key
         elif PASSWORD_IN_URL.search(setting):
             yield f"the password in {key or 'a URL'}"
+        yield from filter(SECRET_NAME.search, ASSIGNMENT.findall(setting))

@@ -9,6 +9,8 @@ from lipray.config.section import Section
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z]([a-z0-9-]*[a-z0-9])?$", max_length=40)]
 """What AWS and Kubernetes both accept, with room for the endings that KubeRay adds."""
+ShellWord = Annotated[str, StringConstraints(pattern=r"^[\w./][\w./:@+-]*$")]
+"""For what Ray's launcher or KubeRay pastes into a shell command, where no quoting of ours would last."""
 
 # Each node has one of these Ray resources, and work asks for a sliver of the one where it belongs. Labels
 # would not do: Ray Data and elastic training overlook them when they count nodes or ask for more.
@@ -113,7 +115,7 @@ class Aws(Section):
 
 class Kubernetes(Section):
     namespace: str | None = None
-    recipe: str | None = None
+    recipe: ShellWord | None = None
     """What the RayJob runs: a path in the image, whose working directory has jobs/."""
     pod: Pod = Field(default_factory=dict)
     """As a node group's, for every pod."""

@@ -53,6 +53,7 @@ def launcher_config(cluster: Cluster, aws: Aws) -> dict[str, Any]:
 def _node_type(cluster: Cluster, aws: Aws, name: str, group: NodeGroup) -> dict[str, Any]:
     # All workers share one start command, so a group's own options reach it as a variable.
     docker = [f"--env LIPRAY_START={quote(_flags(group))}", *["--gpus all"] * bool(group.gpus)]
+    docker += aws.launcher.get("docker", {}).get("worker_run_options", [])  # which a node type's replace
     return {
         "min_workers": group.min,
         "max_workers": group.max,

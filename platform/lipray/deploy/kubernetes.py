@@ -39,7 +39,7 @@ def ray_job(cluster: Cluster, kubernetes: Kubernetes, recipe: str) -> list[Manif
         ],
     }
     spec = {
-        "entrypoint": f"python -m lipray run {shlex.quote(recipe)} --cluster {CONFIG_FOLDER}/cluster.yaml",
+        "entrypoint": f"python -m lipray run {recipe} --cluster {CONFIG_FOLDER}/cluster.yaml",
         "submissionMode": "SidecarMode",  # a pod of its own would lack the team's settings, and could be spot
         "shutdownAfterJobFinishes": True,
         "ttlSecondsAfterFinished": 600,  # time to read the log
@@ -87,7 +87,8 @@ def _spec(cluster: Cluster, kubernetes: Kubernetes) -> Manifest:
     ]
     return {
         "rayVersion": RAY_VERSION,
-        "authOptions": {"mode": "token"},
+        # KubeRay's own Secret for a RayJob or a RayService has a random name, which no PodMonitor can know.
+        "authOptions": {"mode": "token", "secretName": cluster.name},
         "enableInTreeAutoscaling": True,
         "autoscalerOptions": {"version": "v2", "idleTimeoutSeconds": round(60 * cluster.idle_minutes)},
         "headGroupSpec": head,
@@ -96,8 +97,8 @@ def _spec(cluster: Cluster, kubernetes: Kubernetes) -> Manifest:
 
 
 def _role(group: NodeGroup) -> str:
-    """JSON, quoted again for the shell that KubeRay pastes it into."""
-    return json.dumps(json.dumps({name: count for name, count in group.resources.items() if name in ROLES}))
+    """Quoted for a shell, without backslashes: at one, KubeRay stops parsing and passes on no GPU count."""
+    return shlex.quote(json.dumps({name: count for name, count in group.resources.items() if name in ROLES}))
 
 
 def _pod(cluster: Cluster, kubernetes: Kubernetes, machine: Machine, ports: Mapping[str, int]) -> Manifest:
@@ -108,8 +109,9 @@ def _pod(cluster: Cluster, kubernetes: Kubernetes, machine: Machine, ports: Mapp
         size |= {"nvidia.com/gpu": str(machine.gpus)} if machine.gpus else {}
         taints = ["nvidia.com/gpu"] * bool(machine.gpus) + list(SPOT_TAINTS) * spot
         tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taints]
-    plain = [{"name": name, "value": value} for name, value in environment(cluster).items()]
-    secret = f"{cluster.name}-secrets"  # the plain name is that of KubeRay's own, with Ray's token
+    # Kubernetes would expand $(NAME), and halve $$.
+    plain = [{"name": name, "value": text.replace("$", "$$")} for name, text in environment(cluster).items()]
+    secret = f"{cluster.name}-secrets"  # the one with the plain name holds Ray's token
     referred = [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
         for name in secrets(cluster)
