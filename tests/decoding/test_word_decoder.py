@@ -105,12 +105,12 @@ def test_a_sure_answer_is_uncertain_if_its_scores_are_unlike_those_of_the_class(
 
 
 def test_folds_draw_the_line_where_validation_has_too_few_clips():
-    scores, texts = patterned(2, 400, 3)
+    scores, texts = patterned(2, 400, 4)
     right = [clip for clip, text in zip(scores, texts, strict=True) if CLASSES[clip.argmax()] == text]
 
     def doubted(folds):
         decoder = WordDecoder.fit(CLASSES, DecodeConfig(), heard(2, 0.1), folds)
         return np.mean([decoder.calibration.readable(decoder.profiles.likeness(x)) < 0.5 for x in right])
 
-    assert doubted([heard(400, 3)]) == pytest.approx(0.1, abs=0.04)
+    assert doubted([heard(400, 4)]) == pytest.approx(0.1, abs=0.04)
     assert doubted([]) > 0.2
