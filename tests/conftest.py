@@ -1,6 +1,7 @@
 """One Ray and one S3 server for all tests, each started when first needed."""
 
 import os
+import signal
 from uuid import uuid4
 
 import pytest
@@ -13,6 +14,7 @@ from support.s3 import BUCKET, free_ports, s3_environment, seaweedfs
 os.environ.update(s3_environment(S3_PORT))
 os.environ.pop("RAY_ADDRESS", None)
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny networks gain nothing from threads, which crawl on a busy machine
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on ignoring Ctrl-C
 # Workers and subprocesses import the code under test and `support`, as the tests do.
 os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in ("platform", "tests"))
 

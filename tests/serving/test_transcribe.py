@@ -33,7 +33,7 @@ def no_ray(monkeypatch):
     spread.parts = None
     monkeypatch.setattr(stage, "spread", spread)
     monkeypatch.setattr(stage, "ray_session", io.BytesIO)
-    monkeypatch.setattr(stage, "real_cores", lambda: 1)
+    monkeypatch.setattr(stage, "most_cores", lambda: 1)
     monkeypatch.setattr(stage.torch, "set_num_threads", lambda threads: None)
     return spread
 
