@@ -66,7 +66,7 @@ def test_a_recipe_makes_a_model_from_its_corpus(name, ray_cluster, tmp_path, mon
     monkeypatch.setattr(train, "train_on_workers", train_here)
     changes = [f"data.source={RECIPES[name](tmp_path / 'corpus')}", f"storage={tmp_path}"]
     if name == "phrases-cpu":
-        changes.append("data.grid.labels=[]")
+        changes += ["data.grid.labels=[]", "data.grid.phrase_words=[2, 3]"]  # validation says a taught one
     if name == "new-speaker-cpu":
         untrained_bundle().write(locate(tmp_path / "parent"))
         changes.append(f"train.init_from={tmp_path / 'parent'}")
