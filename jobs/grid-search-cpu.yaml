@@ -15,9 +15,9 @@ train:
   label_smoothing: 0.1
   augment: {variable_length: true}
 tune:
-  # A whole trial makes two and a quarter passes over the clips. ASHA compares after 1 and 3 epochs.
+  # A whole trial makes nearly two passes over the clips. ASHA compares after 1 and 3 epochs.
   epochs: 9
-  epoch_share: 0.25
+  epoch_share: 0.2
   stages:
     - space:
         model.backend.kind: {grid: [partially_dense, fully_dense]}
