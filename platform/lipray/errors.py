@@ -1,5 +1,6 @@
 """Mistakes that a user can mend. Any other exception is a bug, and keeps its traceback."""
 
+import re
 from enum import StrEnum
 
 
@@ -33,3 +34,9 @@ class VideoError(LiprayError):
 
     def __str__(self) -> str:
         return self.message
+
+
+def cause_in(traceback: str) -> str | None:
+    """The last error in a worker's traceback, such as `ValueError: why`, without Ray's wrappers around it."""
+    causes = re.findall(r"^(?!ray\.)[\w.]+(?:Error|Exception): .*", traceback, re.MULTILINE)
+    return causes[-1] if causes else None

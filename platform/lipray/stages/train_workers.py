@@ -1,6 +1,5 @@
 """The training loop on Ray Train's workers, with its progress shown on the driver."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -18,7 +17,7 @@ from ray.train.v2.api.config import ScalingConfig  # the same class, which type 
 from ray.util.queue import Empty, Queue
 
 from lipray.config.cluster import TrainResources
-from lipray.errors import LiprayError
+from lipray.errors import LiprayError, cause_in
 from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
 from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
@@ -151,9 +150,8 @@ def _follow(job: Job, run: Run, scaling: ScalingConfig, news: Queue, outcome: Fu
 
 
 def _explain(error: WorkerGroupError) -> LiprayError:
-    # Ray wraps the first error in several of its own, each with advice.
     told = str(next(iter(error.worker_failures.values())))
-    cause = next(iter(re.findall(r"^(?!ray\.)[\w.]+Error: .*", told, re.MULTILINE)), told.partition("\n")[0])
+    cause = cause_in(told) or told.partition("\n")[0]
     return LiprayError(
         f"training failed at every restart: {cause}\n"
         "Run it again to go on from the last checkpoint; LIPRAY_RAY_LOGS=1 shows the workers' output."

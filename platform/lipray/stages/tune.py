@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from upath import UPath
 from lipray.bundles.assembly import check_decoding
 from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
+from lipray.errors import cause_in
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
 from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
@@ -145,7 +145,5 @@ class _Recorder(ray_tune.Callback):
         self.contest.end(self.running.pop(trial.trial_id), trial.last_result.get("failure", ""))
 
     def on_trial_error(self, *, trial: RayTrial, **_: Any) -> None:  # type: ignore[override]
-        told = Path(trial.error_file).read_text()
-        causes = re.findall(r"^(?!ray\.)[\w.]+(?:Error|Exception): .*", told, re.MULTILINE)
-        cause = causes[-1] if causes else "its process died, perhaps for lack of memory"
+        cause = cause_in(Path(trial.error_file).read_text()) or "its process died, perhaps for lack of memory"
         self.contest.end(self.running.pop(trial.trial_id), cause)
