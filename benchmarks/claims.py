@@ -16,10 +16,9 @@ from lipray.bundles.parent import plan_job
 from lipray.config.loading import load_recipe, vary
 from lipray.evaluation.intervals import Rate
 from lipray.models.hardware import find_device
-from lipray.models.network import Network
 from lipray.models.scoring import Scorer
 from lipray.shards.dataset import Dataset, dataset_folder
-from lipray.training.feed import read_example, read_with_arrow
+from lipray.training.clips import load
 from lipray.training.loop import train
 from lipray.training.runs import Run
 from lipray.units import FPS
@@ -51,7 +50,7 @@ def main():
     arguments = parser.parse_args()
     recipe = load_recipe(arguments.recipe, arguments.set)
     dataset = Dataset.open(dataset_folder(recipe.storage, recipe.name))
-    tests = [read_example(row, recipe.model.input) for row in read_with_arrow(dataset.shards("test"))]
+    tests = load(dataset.shards("test"), recipe.model.input)
 
     @cache
     def trained(kind, se, variable_length):
@@ -59,9 +58,7 @@ def main():
         run = Run.open(recipe.storage, recipe.name, job)
         if not run.result():
             train(job, run, find_device())
-        network = Network(job.model, job.task, len(job.labels))
-        network.load_state_dict(run.best_weights(run.result()))
-        return network, job.labels
+        return run.best_network(job), job.labels
 
     def accuracy(network, labels, dropped=0):
         rng = np.random.default_rng(dropped)

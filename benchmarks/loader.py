@@ -27,6 +27,7 @@ from lipray.stages.runtime import ray_session
 from lipray.stages.train_workers import _stream_rows
 from lipray.training import feed
 from lipray.training.augment import make_batch
+from lipray.training.clips import read_example, read_with_arrow
 from lipray.training.job import Job
 from lipray.training.team import Team
 
@@ -69,7 +70,7 @@ def waiting_share(batches, number):
     return waiting / (time.perf_counter() - started)
 
 
-def streamed(job, read=feed.read_with_arrow):
+def streamed(job, read=read_with_arrow):
     return feed.Feed(job, read, TEAM).batches(0)
 
 
@@ -85,8 +86,8 @@ def peer_dataset(clone, job, folder):
 
     (words := folder / "WORD" / "train").mkdir(parents=True)
     (folder / "labels.txt").write_text("WORD")
-    for number, row in enumerate(islice(feed.read_with_arrow(job.dataset.shards("train")), PEER_CLIPS)):
-        clip = feed.read_example(row, job.model.input)
+    for number, row in enumerate(islice(read_with_arrow(job.dataset.shards("train")), PEER_CLIPS)):
+        clip = read_example(row, job.model.input)
         np.savez_compressed(words / f"{number}.npz", data=clip.pixels)
         (words / f"{number}.txt").write_text("\n" * 4 + f"Duration: {np.ptp(clip.boundary):.2f} seconds")
     augment = get_preprocessing_pipelines("video")["train"]
@@ -139,9 +140,9 @@ def main():
         f"\n| From | Clips/s | A core | Cores for {GPU_CLIPS_PER_SECOND:,} clips/s | Waiting at that pace |"
     )
     print("|---|---|---|---|---|")
-    feed_a_gpu("Shards, without Ray", job, feed.read_with_arrow)
+    feed_a_gpu("Shards, without Ray", job, read_with_arrow)
     with patch.object(feed, "worth_spooling", return_value=True):
-        feed_a_gpu("The worker's copy of S3 shards", job, feed.read_with_arrow)
+        feed_a_gpu("The worker's copy of S3 shards", job, read_with_arrow)
     with ray_session():
         feed_a_gpu("Shards, through Ray Data", job, _stream_rows)
 

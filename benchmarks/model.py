@@ -24,7 +24,8 @@ from lipray.config.loading import load_recipe
 from lipray.models.hardware import find_device
 from lipray.models.scoring import Scorer
 from lipray.shards.dataset import Dataset
-from lipray.training.feed import read_example, read_with_arrow
+from lipray.training.clips import read_example, read_with_arrow
+from lipray.training.feed import Feed
 from lipray.training.job import Job
 from lipray.training.loop import Trainer
 from lipray.training.runs import Run
@@ -86,9 +87,7 @@ def our_trainer(dataset, storage, device, batch, *changes):
     settings = [f"train.batch_size={batch}", "train.epochs=340", "train.memory_gb=0", *changes]
     recipe = load_recipe(RECIPE, [*settings, "train.checkpoint_minutes=1000"])
     job = Job.plan("word", recipe.model, recipe.train, dataset)
-    return Trainer(
-        job, Run.open(storage, "benchmark", job), Team(device), read_with_arrow, lambda status: None
-    )
+    return Trainer(Feed(job, read_with_arrow, Team(device)), Run.open(storage, "benchmark", job))
 
 
 def our_epochs(trainer, count):

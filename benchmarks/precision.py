@@ -26,7 +26,7 @@ from lipray import Recognizer
 from lipray.evaluation.metrics import count_errors
 from lipray.shards.codec import decode_crop
 from lipray.shards.dataset import Dataset
-from lipray.training.feed import read_with_arrow
+from lipray.training.clips import read_with_arrow
 
 CALIBRATION_CLIPS = 16
 

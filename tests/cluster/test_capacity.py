@@ -67,16 +67,16 @@ def test_replicas_may_grow_to_what_the_serving_groups_hold(nodes, monkeypatch):
     assert network._deployment_config.autoscaling_config.max_replicas == 8
 
 
-@pytest.mark.parametrize(("saved_steps", "rounds"), [([0], 1), ([10, 20, 30, 30], 4)])
+@pytest.mark.parametrize(("saved_steps", "rounds"), [([], 1), ([10, 20, 30, 30], 4)])
 def test_lost_workers_end_training_only_when_it_gets_no_further(nodes, monkeypatch, saved_steps, rounds):
-    tries, steps = [], iter(saved_steps)
+    tries = []
 
     def lose_every_worker(*arguments):
         tries.append(arguments)
         raise WorkerGroupError("lost", {0: OSError("the node is gone")})
 
     monkeypatch.setattr(train_workers, "_fit", lose_every_worker)
-    run = SimpleNamespace(own_folder="", furthest_checkpoint=lambda: (SimpleNamespace(step=next(steps)), {}))
+    run = SimpleNamespace(own_folder="", milestones=lambda: set(saved_steps[: len(tries)]))
     with pytest.raises(LiprayError, match="failed at every restart: the node is gone"):
         train_workers.train_on_workers(JOB, run, TrainResources())
     assert len(tries) == rounds

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from lipray.config.model import ModelConfig
 from lipray.config.train import TrainConfig
-from lipray.training.feed import read_with_arrow
+from lipray.training.clips import read_with_arrow
 from lipray.training.job import Job
 from lipray.training.loop import train
 from lipray.training.runs import Run
@@ -54,7 +54,7 @@ def trained(job, storage, device=CPU, **options):
     return run.result(), run.best_weights(run.result())
 
 
-def train_here(job, run, resources, train=train):
+def train_here(job, run, resources, train=train, fold_steps=0):
     """Stands in for `train_on_workers`."""
     train(job, run, CPU, read_with_arrow, lambda status: None)
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,8 +9,9 @@ import torch
 from lipray.models.inputs import centre_window, normalise
 from lipray.models.labels import common_words
 from lipray.training.augment import make_batch
-from lipray.training.feed import Example, Feed, read_with_arrow
-from lipray.training.loss import NO_LABEL, Loss, WordLoss, stillness
+from lipray.training.clips import Example, read_with_arrow
+from lipray.training.feed import Feed
+from lipray.training.loss import NO_LABEL, Blend, Loss, WordLoss, stillness
 from lipray.training.team import Team
 from support.datasets import write_dataset
 from support.training import CPU, flash_dataset, plan
@@ -137,6 +139,14 @@ def test_every_member_is_pulled_to_the_same_targets_by_its_own_errors(task, shap
     assert targets[..., 2].abs().max() < 1e-5 < targets[..., 1].max()
 
 
+@pytest.mark.parametrize(("task", "shape"), [("word", (3, 2, 3)), ("sentence", (3, 2, 6, 3))])
+def test_an_ensembles_loss_for_a_blend_is_that_blend_of_its_losses(task, shape):
+    loss = partial(Loss(task, ["", "a", "b"]).of_members, torch.randn(shape), np.array([6, 4]))
+    own, other, share = ["a", "b"], ["b", "a" if task == "word" else "ab"], torch.tensor([0.3, 0.8])
+    expected = share * loss(own) + (1 - share) * loss(other)
+    torch.testing.assert_close(loss(own, blend=Blend(other, share)), expected)
+
+
 def test_variable_length_cuts_the_context_and_never_the_word(dataset):
     cuts = [
         shown(batch) for batch in batches(dataset, numbered(29), boundary=(0.42, 0.74), variable_length=True)
@@ -187,13 +197,14 @@ def test_batches_hold_clips_of_similar_length(tmp_path):
     assert all(len({len(clip.pixels) for clip in batch}) == 1 for batch in islice(feed.batches(0), 12))
 
 
-def test_a_set_that_fits_in_memory_is_read_once(dataset):
+def test_a_set_that_fits_in_memory_is_read_once(dataset, monkeypatch):
     reads = Counter()
 
     def read(shards):
         reads.update(shards)
         return read_with_arrow(shards)
 
+    monkeypatch.setattr("lipray.training.clips.read_with_arrow", read)
     feed = Feed(plan(dataset), read, Team(CPU))
     list(islice(feed.batches(0), 40)), list(feed.validation()), list(feed.validation())
     assert reads == Counter(dataset.shards("train") + dataset.shards("val"))

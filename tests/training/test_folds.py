@@ -1,15 +1,24 @@
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from lipray import LiprayError, Recognizer
 from lipray.config.cluster import Cluster
+from lipray.config.data import DataConfig
 from lipray.config.recipe import Recipe
+from lipray.corpora import manifest
+from lipray.shards.dataset import Dataset
+from lipray.shards.schema import INDEX_SCHEMA
 from lipray.stages import train as stage
-from lipray.training import feed
-from lipray.training.folds import plan_folds
+from lipray.training.augment import make_batch
+from lipray.training.clips import read_example
+from lipray.training.folds import plan_folds, train_with_folds
 from lipray.training.job import Parent
 from lipray.training.runs import Epoch, Progress, Run
 from support.training import CALM, CPU, TINY, WORDS, flash_dataset, flashes, plan, train_here
@@ -35,14 +44,70 @@ def test_folds_share_every_label_evenly_and_keep_copies_together(tmp_path):
     assert [Counter(row["text"] for row in fold)["ba"] for fold in folds] == [2] * 4
 
 
-def test_a_fold_never_trains_on_what_it_holds_out(dataset, tmp_path, monkeypatch):
-    seen, read_example = set(), feed.read_example
-    monkeypatch.setattr(
-        feed, "read_example", lambda row, view: seen.add(row["id"]) or read_example(row, view)
+def renamed(dataset, ids):
+    """The index of a dataset whose first training clips have these ids."""
+    index = dataset.index().to_pylist()
+    first = sorted((row for row in index if row["split"] == "train"), key=itemgetter("id"))
+    for row, id in zip(first, ids, strict=False):
+        row["id"] = id
+    return patch.object(Dataset, "index", return_value=pa.Table.from_pylist(index, INDEX_SCHEMA))
+
+
+def test_overlapping_clips_of_a_manifests_video_are_in_one_fold(dataset, tmp_path):
+    (tmp_path / "manifest.csv").write_text(
+        "path,text,start,end\n"
+        "a.mp4,ab,,2\na.mp4,ab,1.5,3\na.mp4,ab,2.9,\nb.mp4,ab,,\nb.mp4,ab,7,8\nb.mp4,ab,9,10\n"
     )
-    fold = folds_of(dataset, tmp_path, epochs=1)[0]
-    fold.train(CPU, feed.read_with_arrow)
-    assert set(dataset.table("train", ["id"])["id"].to_pylist()) - seen == fold.held_out
+    ids = [clip.id for clip in manifest.read(DataConfig(source=str(tmp_path / "manifest.csv")))]
+    with renamed(dataset, ids):
+        folds = folds_of(dataset, tmp_path)
+    places = [fold.number for id in ids for fold in folds if id in fold.held_out]
+    assert places == [places[0]] * 3 + [places[3]] * 3
+    assert places[0] != places[3]
+
+
+def test_clips_that_only_touch_are_dealt_in_turn(dataset, tmp_path):
+    with renamed(dataset, [f"a.mp4#{second:.1f}-{second + 1:.1f}" for second in range(32)]):
+        rows = dataset.table("train", ["text", "crop_digest", "id"])
+        folds = folds_of(dataset, tmp_path)
+    ids = rows.sort_by([("text", "ascending"), ("crop_digest", "ascending")])["id"].to_pylist()
+    assert [fold.held_out for fold in folds] == [set(ids[number::4]) for number in range(4)]
+
+
+def test_a_label_whose_clips_all_overlap_cannot_be_cross_validated(dataset, tmp_path):
+    with (
+        renamed(dataset, [f"a.mp4#0.{tenth}-2.0" for tenth in range(8)]),
+        pytest.raises(LiprayError, match="'ab' has only 1 training clips that share no frames"),
+    ):
+        folds_of(dataset, tmp_path, folds=4)
+
+
+def test_folds_report_decode_nothing_again_and_never_train_on_what_they_hold_out(dataset, tmp_path):
+    job, steps, seen = plan(dataset, "word", epochs=1), {}, defaultdict(set)
+    run = Run.open(tmp_path, "tiny", job)
+    folds = plan_folds(job, run)
+
+    def note(examples, job, *rest):
+        seen[id(job)].update(clip.id for clip in examples)
+        return make_batch(examples, job, *rest)
+
+    with (
+        patch("lipray.training.loop.make_batch", note),
+        patch("lipray.training.clips.read_example", wraps=read_example) as decode,
+    ):
+        train_with_folds(folds, job, run, CPU, None, lambda status: steps.update({status.fold: status.step}))
+    assert steps == {0: 4, 1: 3, 2: 3, 3: 3, 4: 3}
+    assert decode.call_count == dataset.count("train") + dataset.count("val")
+    assert [seen[id(job)] - seen[id(fold.job)] for fold in folds] == [fold.held_out for fold in folds]
+
+
+def test_a_folds_checkpoint_counts_as_getting_further(dataset, storage):
+    run = Run.open(storage, "tiny", job := plan(dataset, "word"))
+    fold = plan_folds(job, run)[0]
+    for advance in (partial(fold.run.save, Progress(step=1)), partial(fold.run.finish, Progress())):
+        reached = run.milestones()
+        advance({})
+        assert run.milestones() - reached
 
 
 @pytest.mark.parametrize(

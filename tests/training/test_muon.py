@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from lipray.training.augment import make_batch
-from lipray.training.feed import Feed, read_with_arrow
+from lipray.training.clips import read_with_arrow
+from lipray.training.feed import Feed
 from lipray.training.learner import Learner
-from lipray.training.muon import RATE_PER_ADAMW_RATE, hidden_matrices, orthogonalise
+from lipray.training.optimisers import RATE_PER_ADAMW_RATE, hidden_matrices, orthogonalise
 from lipray.training.team import Team
 from support.training import CPU, flash_dataset, plan
 

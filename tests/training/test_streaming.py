@@ -10,7 +10,8 @@ from threading import current_thread
 import numpy as np
 import pytest
 
-from lipray.training.feed import POOL_BATCHES, Feed, read_with_arrow
+from lipray.training.clips import read_with_arrow
+from lipray.training.feed import POOL_BATCHES, Feed
 from lipray.training.team import Team
 from support.s3 import BUCKET
 from support.training import CPU, flash_dataset, plan

@@ -9,7 +9,7 @@ from lipray.bundles.parent import plan_job
 from lipray.config.loading import load_recipe
 from lipray.evaluation.page import learning, render_leaderboard, tradeoff
 from lipray.storage import files_under
-from lipray.tuning.clips import Clips
+from lipray.training.clips import Clips
 from lipray.tuning.cost import Stopwatch
 from lipray.tuning.search import Search
 from lipray.tuning.trial import epochs_of

@@ -1,12 +1,14 @@
 """From a trained network to a bundle: the decoder is chosen and calibrated on validation."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 from lipray import decoding
 from lipray.bundles.bundle import Bundle, Lineage, Manifest, decoder_for
-from lipray.bundles.hearing import hear_fold, hear_validation
+from lipray.bundles.hearing import hear
+from lipray.bundles.registry import Registry
 from lipray.config.crop import CropConfig
 from lipray.config.data import TextConfig
 from lipray.config.decode import DecodeConfig
@@ -17,7 +19,7 @@ from lipray.errors import LiprayError
 from lipray.evaluation.metrics import error_rate
 from lipray.models.network import Network
 from lipray.text import normalise
-from lipray.training.folds import plan_folds
+from lipray.training.folds import Fold
 from lipray.training.job import Job
 from lipray.training.runs import Result, Run
 from lipray.vision import FaceModels
@@ -28,7 +30,25 @@ def check_decoding(recipe: Recipe, job: Job) -> None:
     decoder_for(job.task).check(job.labels, recipe.decode, partial(normalise, config=job.dataset.text))
 
 
-def bundle_key(recipe: Recipe, run: Run, result: Result) -> str:
+def register(registry: Registry, recipe: Recipe, job: Job, run: Run, folds: Sequence[Fold]) -> str:
+    """The version that holds a finished run's model. It is assembled only if there is none yet."""
+    result = run.result()
+    assert result
+    key = _key(recipe, run, result)
+    if version := registry.find(key):
+        return version
+    lineage = Lineage(
+        key=key,
+        dataset=job.dataset.id,
+        run=run.folder.name,
+        recipe=recipe.model_copy(update={"model": job.model}).model_dump(mode="json"),
+        epoch=result.best.epoch,
+        history=[epoch.model_dump() for epoch in result.history],
+    )
+    return registry.add(_assemble(recipe, job, run.best_network(job), folds, lineage, result.best.val_loss))
+
+
+def _key(recipe: Recipe, run: Run, result: Result) -> str:
     """Changes with the weights, the decoder's settings, the content of its files, and its code."""
     settings = recipe.decode.model_dump_json(exclude={"words", "phrases", "grammar", "language_model"})
     digest = hashlib.sha256(f"{run.folder.name} {result.attempt} {recipe.train.folds} {settings}".encode())
@@ -40,17 +60,19 @@ def bundle_key(recipe: Recipe, run: Run, result: Result) -> str:
     return digest.hexdigest()[:16]
 
 
-def assemble(recipe: Recipe, job: Job, run: Run, result: Result) -> Bundle:
-    own, folds = hear_validation(job, run), [hear_fold(fold) for fold in plan_folds(job, run)]
-    decoder = _fit_decoder(recipe, job, own, folds)
+def _assemble(
+    recipe: Recipe, job: Job, network: Network, folds: Sequence[Fold], lineage: Lineage, val_loss: float
+) -> Bundle:
+    own, *crossed = hear(job, network, folds)
+    decoder = _fit_decoder(recipe, job, own, crossed)
 
     def error(hearings: list[Hearing]) -> float:
         found = [decoder.read(clip).text for each in hearings for clip in each.scores]
         return error_rate(job.metric, [text for each in hearings for text in each.texts], found)
 
-    metrics = {f"val_{job.metric}": error([own]), "val_loss": result.best.val_loss}
+    metrics = {f"val_{job.metric}": error([own]), "val_loss": val_loss}
     if folds:
-        metrics[f"cv_{job.metric}"] = error(folds)
+        metrics[f"cv_{job.metric}"] = error(crossed)
     manifest = Manifest(
         name=recipe.name,
         task=job.task,
@@ -59,18 +81,11 @@ def assemble(recipe: Recipe, job: Job, run: Run, result: Result) -> Bundle:
         crop=job.dataset.crop,
         text=job.dataset.text,
         metrics=metrics,
-        lineage=Lineage(
-            key=bundle_key(recipe, run, result),
-            dataset=job.dataset.id,
-            run=run.folder.name,
-            recipe=recipe.model_copy(update={"model": job.model}).model_dump(mode="json"),
-            epoch=result.best.epoch,
-            history=[epoch.model_dump() for epoch in result.history],
-        ),
+        lineage=lineage,
     )
     needs_faces = job.dataset.crop.mode == "face"
     face_models = FaceModels.load(recipe.data.face_models).files if needs_faces else {}
-    return Bundle.pack(manifest, run.best_weights(result), decoder.to_files(), face_models)
+    return Bundle.pack(manifest, network.state_dict(), decoder.to_files(), face_models)
 
 
 def _fit_decoder(

@@ -74,7 +74,7 @@ def assign_splits(
         return list(clips)
     shares: dict[Split, float] = {"val": config.split.val, "test": config.split.test}
     shares = {split: share for split, share in shares.items() if share and split not in given}
-    groups = _groups(clips, config.split, digests)
+    groups = group_clips(clips, config.split, digests)
     settled = [_settled(group, shares, earlier) for group in groups]
     placed = _fill(groups, settled, shares, config.split, by_label=task == "word")
     chosen = {clip.id: split for group, split in zip(groups, placed, strict=True) for clip in group}
@@ -127,7 +127,7 @@ def _check_grouping(clips: Sequence[Clip], config: SplitConfig) -> None:
             )
 
 
-def _groups(clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]) -> list[_Group]:
+def group_clips(clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]) -> list[_Group]:
     """Sets of clips that stay together, in a shuffled order that does not depend on the listing's."""
     parent = list(range(len(clips)))
 

@@ -1,10 +1,11 @@
 """The train stage: from a dataset to a registered bundle, doing only what is missing."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from upath import UPath
 
-from lipray.bundles.assembly import assemble, bundle_key, check_decoding
+from lipray.bundles.assembly import check_decoding, register
 from lipray.bundles.bundle import read_manifest
 from lipray.bundles.hearing import CALIBRATION_CLIPS
 from lipray.bundles.parent import plan_job
@@ -50,17 +51,15 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
             )
         run = Run.open(recipe.storage, recipe.name, job)
         folds = plan_folds(job, run)
-        if run.result() and all(fold.run.result() for fold in folds):
+        pending = [fold for fold in folds if not fold.run.result()]
+        if run.result() and not pending:
             console.print("Nothing that affects training has changed, so its result is used again.")
         else:
-            if folds:
-                console.print(f"With so few clips, {len(folds)} more models follow, for cross-validation.")
-            train_on_workers(job, run, cluster.train, train_with_folds)
-        result = run.result()
-        assert result
-        version = registry.find(bundle_key(recipe, run, result)) or registry.add(
-            assemble(recipe, job, run, result)
-        )
+            if pending:
+                console.print(f"With so few clips, {len(pending)} more models follow, for cross-validation.")
+            fold_steps = sum(fold.job.steps for fold in pending)
+            train_on_workers(job, run, cluster.train, partial(train_with_folds, pending), fold_steps)
+        version = register(registry, recipe, job, run, folds)
     registry.promote_if_first(version)
     model = registry.folder / version
     promoted, metrics = registry.promoted() == version, read_manifest(model).metrics

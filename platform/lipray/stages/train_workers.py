@@ -20,12 +20,13 @@ from lipray.config.cluster import TrainResources
 from lipray.errors import LiprayError, cause_in
 from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
+from lipray.shards.spool import Row
 from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
 from lipray.stages.metrics import record_training
 from lipray.stages.rendezvous import FileRendezvous
 from lipray.stages.runtime import is_embedded, is_one_machine, read_shards, this_node
 from lipray.training import loop
-from lipray.training.feed import COLUMNS, Row
+from lipray.training.clips import COLUMNS
 from lipray.training.job import Job
 from lipray.training.runs import Run
 
@@ -35,7 +36,9 @@ CLIPS_PER_CPU_WORKER = 4
 Loop = Callable[..., None]
 
 
-def train_on_workers(job: Job, run: Run, resources: TrainResources, train: Loop = loop.train) -> None:
+def train_on_workers(
+    job: Job, run: Run, resources: TrainResources, train: Loop = loop.train, fold_steps: int = 0
+) -> None:
     """Every worker calls `train`. A search gives its own, which can stop after any epoch."""
     scaling, threads = _scaling(job, resources)
     fewest = f"{scaling.min_workers} to " if scaling.elasticity_enabled else ""
@@ -44,18 +47,19 @@ def train_on_workers(job: Job, run: Run, resources: TrainResources, train: Loop 
         f"Training on {job.clips:,} clips for {job.train.epochs} epochs, with {team}. "
         f"TensorBoard log: {run.own_folder}"
     )
-    saved = 0
     while True:
+        reached = run.milestones()
         try:
-            return _fit(train, job, run, scaling, threads, resources.max_failures)
+            return _fit(train, job, run, scaling, threads, resources.max_failures, fold_steps)
         except WorkerGroupError as error:
             # A long run on spot nodes loses any number of them, so only restarts that get nowhere end it.
-            before, saved = saved, _saved_step(run)
-            if saved <= before or not resources.max_failures:
+            if run.milestones() <= reached or not resources.max_failures:
                 raise _explain(error) from error
 
 
-def _fit(train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int) -> None:
+def _fit(
+    train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int, fold_steps: int
+) -> None:
     news = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
     restarts = RunConfig(
@@ -70,7 +74,7 @@ def _fit(train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, 
         work = partial(_work, train, job, run, threads, news)
         trainer = TorchTrainer(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
         try:
-            _follow(job, run, scaling, news, _start(trainer))
+            _follow(job, run, scaling, fold_steps, news, _start(trainer))
         finally:
             news.shutdown(force=True)
 
@@ -97,11 +101,6 @@ def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
 
 def _workers(count: int, scaling: ScalingConfig) -> str:
     return f"{count} {'GPU' if scaling.use_gpu else 'CPU'} worker{'s' if count != 1 else ''}"
-
-
-def _saved_step(run: Run) -> int:
-    checkpoint = run.furthest_checkpoint()
-    return checkpoint[0].step if checkpoint else 0
 
 
 def _work(train: Loop, job: Job, run: Run, threads: int, news: Queue) -> None:
@@ -134,8 +133,11 @@ def _start(trainer: TorchTrainer) -> Future[object]:
     return outcome
 
 
-def _follow(job: Job, run: Run, scaling: ScalingConfig, news: Queue, outcome: Future[object]) -> None:
-    with progress_bar("Training", job.steps) as show:
+def _follow(
+    job: Job, run: Run, scaling: ScalingConfig, fold_steps: int, news: Queue, outcome: Future[object]
+) -> None:
+    steps = {0: job.steps}  # by fold; if the model itself reports nothing, it was trained before
+    with progress_bar("Training", job.steps + fold_steps) as show:
         while not outcome.done() or not news.empty():
             with suppress(Empty):
                 match news.get(timeout=0.5):
@@ -144,8 +146,10 @@ def _follow(job: Job, run: Run, scaling: ScalingConfig, news: Queue, outcome: Fu
                     case int(size) if not is_embedded():
                         console.print(f"Started {_workers(size, scaling)}.")
                     case loop.Status() as status:
-                        record_training(status, recipe=run.folder.parent.name)
-                        show(status.step, _describe(job, status))
+                        steps[status.fold] = status.step
+                        show(sum(steps.values()), _describe(job, status))
+                        if not status.fold:
+                            record_training(status, recipe=run.folder.parent.name)
     outcome.result()
 
 
@@ -162,4 +166,4 @@ def _describe(job: Job, status: loop.Status) -> str:
     text = f"loss {status.loss:.3f}, {status.clips_per_second:.0f} clips/s"
     if last := status.last_epoch:
         text += f", epoch {last.epoch} val {METRIC_NAMES[job.metric]} {last.val_error:.1%}"
-    return text
+    return f"fold {status.fold}: {text}" if status.fold else text

@@ -19,11 +19,11 @@ from lipray.models.hardware import find_device
 from lipray.stages.capacity import most_cores, most_gpus, place, require_shared
 from lipray.stages.metrics import record_training
 from lipray.stages.runtime import is_embedded, this_node
+from lipray.training.clips import Clips
 from lipray.training.job import Job
 from lipray.training.loop import Status
 from lipray.training.runs import Epoch, Run
 from lipray.training.team import Team
-from lipray.tuning.clips import Clips
 from lipray.tuning.leaderboard import Trial, score
 from lipray.tuning.trial import Bench, epochs_of
 

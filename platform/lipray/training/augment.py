@@ -9,24 +9,16 @@ from torch import Tensor
 
 from lipray.models.inputs import Layout, normalise, pad, send, word_flags
 from lipray.models.labels import frames_needed
+from lipray.training.clips import Example
 from lipray.training.dice import Dice
-from lipray.training.feed import Example
 from lipray.training.job import Job
-from lipray.training.loss import stillness
+from lipray.training.loss import Blend, stillness
 from lipray.training.remix import remix
 from lipray.training.team import Team
 
 # With no boundary to say where the speech is, variable length cuts at most this share from each end.
 BLIND_CUT = 0.1
 FRAME_MULTIPLE = 8
-
-
-@dataclass(frozen=True)
-class Blend:
-    """What mixup or splicing put into each clip of a batch."""
-
-    other_texts: list[str]
-    own_share: Tensor
 
 
 @dataclass(frozen=True)

@@ -1,62 +1,34 @@
-"""Shards → shuffled batches of clips of similar length."""
+"""Shuffled batches of clips of similar length, from memory or streamed."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
 from itertools import chain, count, islice
-from operator import attrgetter
 
 import numpy as np
 
-from lipray.config.model import InputConfig
-from lipray.models.inputs import Span, resize
-from lipray.models.labels import frames_needed
-from lipray.shards.codec import decode_crops
-from lipray.shards.files import read_table
-from lipray.shards.spool import Row as Row
-from lipray.shards.spool import Spool, worth_spooling
-from lipray.storage import locate
+from lipray.shards.spool import Row, Spool, worth_spooling
+from lipray.training.clips import (
+    DECODING_THREADS,
+    Clips,
+    Example,
+    load,
+    load_training,
+    read_example,
+    read_examples,
+    rows_by_shard,
+)
 from lipray.training.job import Job
 from lipray.training.team import Team
 
 ReadShards = Callable[[Sequence[str]], Iterable[Row]]
-"""Yields COLUMNS of every row of the given shards, in any order."""
+"""Streams `clips.COLUMNS` of every row of the given shards, in any order."""
 
-COLUMNS = ["id", "text", "frames", "crop", "boundary_start", "boundary_end"]
 # Clips are sorted by length within a pool of this many batches, and a stream is shuffled no further.
 POOL_BATCHES = 32
 # Sorted exactly, a batch would often hold one label only, which misleads BatchNorm.
 LENGTH_JITTER = 0.15
 BATCHES_AHEAD = 16
-DECODING_THREADS = 4
-
-
-def read_with_arrow(shards: Sequence[str]) -> Iterator[Row]:
-    for shard in shards:
-        yield from read_table(locate(shard), COLUMNS).to_pylist()
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    id: str
-    text: str
-    pixels: np.ndarray
-    """uint8 (frames, resize, resize)."""
-    boundary: Span | None
-
-
-def read_example(row: Row, view: InputConfig) -> Example:
-    return read_examples([row], view)[0]
-
-
-def read_examples(rows: Sequence[Row], view: InputConfig) -> list[Example]:
-    examples = []
-    for row, crop in zip(rows, decode_crops([row["crop"] for row in rows]), strict=True):
-        boundary = None if row["boundary_start"] is None else (row["boundary_start"], row["boundary_end"])
-        examples.append(Example(row["id"], row["text"], resize(crop, view), boundary))
-    return examples
 
 
 class Stream:
@@ -81,25 +53,26 @@ class Feed:
     batches, so the number of workers changes nothing. A larger one streams, each worker its own part.
     """
 
-    def __init__(self, job: Job, read: ReadShards, team: Team) -> None:
+    def __init__(self, job: Job, read: ReadShards, team: Team, clips: Clips | None = None) -> None:
+        """`clips` are the job's, if they are in memory already."""
         self.job, self.read, self.team = job, read, team
-        self._example = partial(read_example, view=job.model.input)
         self.share = team.share(job.batch_size)
-        self.held: list[Example] | None = None
-        if job.fits_in_memory(job.clips) or job.clips < team.size:
-            rows = self._trainable(read(job.dataset.shards("train")))
-            self.held = sorted(map(self._example, rows), key=attrgetter("id"))
+        self.held = clips.train if clips else None
+        if not clips and (job.fits_in_memory(job.clips) or job.clips < team.size):
+            self.held = load_training(job)
         val_shards = job.dataset.shards("val")[team.rank :: team.size]
         self.val: list[Example] | Stream
-        if job.fits_in_memory(job.dataset.count("val") / team.size):
-            self.val = list(map(self._example, read(val_shards) if val_shards else []))
+        if clips and clips.val:
+            self.val = clips.val[team.rank :: team.size]
+        elif job.fits_in_memory(job.dataset.count("val") / team.size):
+            self.val = load(val_shards, job.model.input)
         else:
             self.val = Stream(read, val_shards)
 
     def validation(self) -> Iterable[Example]:
         """This worker's validation clips. Each belongs to exactly one worker."""
         if isinstance(self.val, Stream):
-            return map(self._example, self.val.lap(np.random.default_rng(0)))
+            return (read_example(row, self.job.model.input) for row in self.val.lap(np.random.default_rng(0)))
         return self.val
 
     def batches(self, first_step: int) -> Iterator[list[Example]]:
@@ -139,13 +112,14 @@ class Feed:
 
     def _own_clips(self) -> tuple[list[str], set[str]]:
         """The shards and ids of an equal part of the training clips. Two workers may divide a shard."""
-        shards, ids = self.job.dataset.shards("train"), defaultdict(list)
-        for row in self._trainable(
-            self.job.dataset.table("train", ["shard", "id", "text", "frames"]).to_pylist()
-        ):
-            ids[row["shard"]].append(row["id"])
+        shards = list(rows_by_shard(self.job.dataset, "train", ["id", "text", "frames"]).items())
         shards = [shards[i] for i in np.random.default_rng(self.job.train.seed).permutation(len(shards))]
-        clips = [(shard, clip) for shard in shards for clip in ids[shard.rpartition("/")[2]]]
+        clips = [
+            (shard, row["id"])
+            for shard, rows in shards
+            for row in rows
+            if self.job.can_learn(row["text"], row["frames"])
+        ]
         start, stop = (len(clips) * rank // self.team.size for rank in (self.team.rank, self.team.rank + 1))
         return sorted({shard for shard, _ in clips[start:stop]}), {clip for _, clip in clips[start:stop]}
 
@@ -153,9 +127,6 @@ class Feed:
     def has_share(self) -> bool:
         """With more workers than pairs of clips, some run on a stand-in whose loss counts for nothing."""
         return bool(self.share.stop > self.share.start)
-
-    def _trainable(self, rows: Iterable[Row]) -> Iterator[Row]:
-        return (row for row in rows if row["frames"] >= frames_needed(self.job.task, row["text"]))
 
 
 def _by_length(lengths: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:

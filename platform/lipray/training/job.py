@@ -98,6 +98,9 @@ class Job:
         is_noisy = self.dataset.count("val") < FEW_VALIDATION_CLIPS
         return math.ceil(LATE * self.train.epochs) if is_noisy else 1
 
+    def can_learn(self, text: str, frames: int) -> bool:
+        return frames >= frames_needed(self.task, text)
+
     def fits_in_memory(self, clips: float) -> bool:
         return clips * self.frames / self.clips * self.model.input.resize**2 <= self.train.memory_gb * 1e9
 

@@ -13,7 +13,7 @@ from lipray.training.augment import Batch
 from lipray.training.gradients import Gradients, flat_size, flatten_parameters
 from lipray.training.job import Job
 from lipray.training.loss import Loss, WordLoss
-from lipray.training.muon import Muon, hidden_matrices
+from lipray.training.optimisers import AdamW, Muon, hidden_matrices
 from lipray.training.team import Team
 
 # Left to itself, CTC learns to recite likely letters by their distance from the clip's ends, and keeps that
@@ -48,9 +48,7 @@ class Learner:
         matrices, gradient = list(map(self.network.get_parameter, hidden)), self.gradients.flat
         end = sum(map(flat_size, matrices))
         self.muon = Muon(matrices, self.weights[:end], gradient[:end])
-        self.others = self.weights[end:]
-        self.others.grad = gradient[end:]
-        self.adamw = torch.optim.AdamW([self.others], weight_decay=job.train.weight_decay, fused=True)
+        self.adamw = AdamW(self.weights[end:], gradient[end:])
 
     def update(self, batch: Batch, step: int, weight: float = 1) -> Tensor:
         """Learn from this worker's part of a batch. Returns its part of the batch's mean loss."""
@@ -60,9 +58,8 @@ class Learner:
         self.team.add_up_in_place(self.weights.grad)
         if config.clip_norm:
             nn.utils.clip_grad_norm_(self.weights, config.clip_norm)
-        rate = self.adamw.param_groups[0]["lr"] = self.learning_rate(step)
-        self.adamw.step()
-        self.muon.step(rate, config.weight_decay)
+        for optimiser in (self.adamw, self.muon):
+            optimiser.step(self.learning_rate(step), config.weight_decay)
         torch._foreach_lerp_(
             [self.averaged_weights, *self.averaged_statistics],
             [self.weights[: len(self.averaged_weights)], *self.statistics],
@@ -75,17 +72,12 @@ class Learner:
         if batch.stillness is not None and (left := 1 - step / (TOLL_SHARE * self.job.steps)) > 0:
             toll = TOLL * left * batch.stillness
         members = logits.unflatten(0, (-1, len(batch.texts)))
-
-        def losses_for(texts: list[str]) -> Tensor:
-            losses = self.loss.of_members(members[..., :labels], batch.lengths, texts, toll)
-            if not self.job.words:
-                return losses
-            word_losses = self.word_loss.of_members(members[..., labels:], batch.lengths, texts, toll)
-            return losses + self.job.train.word_loss * word_losses
-
-        losses = losses_for(batch.texts)
-        if batch.blend:
-            losses = losses_for(batch.blend.other_texts).lerp(losses, batch.blend.own_share)
+        targets = batch.lengths, batch.texts, toll, batch.blend
+        losses = self.loss.of_members(members[..., :labels], *targets)
+        if self.job.words:
+            losses = losses + self.job.train.word_loss * self.word_loss.of_members(
+                members[..., labels:], *targets
+            )
         return losses.sum() * scale
 
     def learning_rate(self, step: int) -> float:
@@ -100,16 +92,10 @@ class Learner:
         return bool(self.weights.isfinite().all())
 
     def state(self) -> dict[str, Tensor]:
-        moments = {f"adamw.{name}": value for name, value in self.adamw.state[self.others].items()}
+        """The tensors themselves, not copies."""
         networks = self.network.state_dict(prefix="network.") | self.average.state_dict(prefix="average.")
-        return networks | moments | {"muon": self.muon.momentum}
+        return networks | self.adamw.state | self.muon.state
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.network.load_state_dict(under("network.", state))
-        self.average.load_state_dict(under("average.", state))
-        self.adamw.load_state_dict(self.adamw.state_dict() | {"state": {0: under("adamw.", state)}})
-        self.muon.momentum.copy_(state["muon"])
-
-
-def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from lipray.errors import LiprayError
 from lipray.training.augment import make_batch
-from lipray.training.feed import Feed, ReadShards, read_with_arrow
+from lipray.training.clips import read_with_arrow
+from lipray.training.feed import Feed, ReadShards
 from lipray.training.job import Job
-from lipray.training.learner import Learner, under
+from lipray.training.learner import Learner
 from lipray.training.runs import Epoch, Progress, Run
 from lipray.training.team import Team
 from lipray.training.tensorboard import write_curves
@@ -19,6 +20,7 @@ from lipray.training.validation import validate
 
 # Reading the loss makes the host wait for a GPU and the workers for each other, so it is done seldom.
 STEPS_BETWEEN_CHECKS = 20
+BEST = "best."  # in a checkpoint, this starts the names of the best epoch's weights
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Status:
     loss: float
     clips_per_second: float
     last_epoch: Epoch | None
+    fold: int = 0
+    """Which fold of a cross-validation this is, or 0 for the model itself."""
+
+
+Report = Callable[[Status], object]
 
 
 def train(
@@ -34,10 +41,10 @@ def train(
     run: Run,
     device: torch.device,
     read: ReadShards = read_with_arrow,
-    report: Callable[[Status], object] = lambda status: None,
+    report: Report = lambda status: None,
 ) -> None:
     """Train to the end from the run's furthest checkpoint. Every worker calls this; the leader reports."""
-    Trainer(job, run, Team.current(device), read, report).fit()
+    Trainer(Feed(job, read, Team.current(device)), run, report).fit()
 
 
 class Meter:
@@ -60,19 +67,17 @@ class Meter:
 
 
 class Trainer:
-    def __init__(
-        self, job: Job, run: Run, team: Team, read: ReadShards, report: Callable[[Status], object]
-    ) -> None:
-        self.job, self.run, self.team, self.report = job, run, team, report
+    def __init__(self, feed: Feed, run: Run, report: Report = lambda status: None) -> None:
+        job, team = feed.job, feed.team
+        self.job, self.team, self.feed, self.run, self.report = job, team, feed, run, report
         self.learner = Learner(job, team)
         self.best: dict[str, Tensor] = {}
         self.progress = Progress(first_candidate=job.first_candidate)
         if checkpoint := team.ask_leader(run.furthest_checkpoint() if team.leads else None):
             self.progress, tensors = checkpoint
             self.learner.restore(tensors)
-            self.best = under("best.", tensors)
-        self.feed = Feed(job, read, team)
-        self.batches = self.feed.batches(self.progress.step)
+            self.best = {name.removeprefix(BEST): x for name, x in tensors.items() if name.startswith(BEST)}
+        self.batches = feed.batches(self.progress.step)
         self.meter = Meter(team.device)
         self.saved_at = time.monotonic()
 
@@ -138,6 +143,6 @@ class Trainer:
         due = time.monotonic() - self.saved_at >= 60 * self.job.train.checkpoint_minutes
         if due and self.team.leads and self.learner.is_finite():
             self.saved_at = time.monotonic()
-            best = {f"best.{name}": value for name, value in self.best.items()}
+            best = {BEST + name: value for name, value in self.best.items()}
             self.run.save(self.progress, self.learner.state() | best)
             write_curves(self.run.own_folder, self.progress.history)

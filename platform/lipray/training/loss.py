@@ -1,6 +1,7 @@
 """What training minimises."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,6 +15,14 @@ from lipray.models.layers import masked_mean
 
 NO_LABEL = ""
 """The text of a clip that says nothing. A word model is to find all labels equally likely."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """What mixup or splicing put into each clip of a batch."""
+
+    other_texts: list[str]
+    own_share: Tensor
 
 
 class Loss:
@@ -47,7 +56,12 @@ class Loss:
         return loss / send(np.array([len(text) for text in texts]), device)
 
     def of_members(
-        self, logits: Tensor, lengths: np.ndarray, texts: Sequence[str], toll: Tensor | None = None
+        self,
+        logits: Tensor,
+        lengths: np.ndarray,
+        texts: Sequence[str],
+        toll: Tensor | None = None,
+        blend: Blend | None = None,
     ) -> Tensor:
         """The loss of an ensemble's (members, batch, ...) logits, with which each member learns by itself.
 
@@ -55,17 +69,21 @@ class Loss:
         alignment is the ensemble's. Adding each member's divergence from the ensemble turns the gradient into
         the one that it would get alone, for that alignment.
         """
-        together = logits.mean(0).log_softmax(-1)
-        loss = self(together, lengths, texts, toll)
+
+        def blended(measure: Callable[[Sequence[str]], Tensor]) -> Tensor:
+            own = measure(texts)
+            return measure(blend.other_texts).lerp(own, blend.own_share) if blend else own
+
+        loss = blended(lambda said: self(logits.mean(0).log_softmax(-1), lengths, said, toll))
         if len(logits) == 1:
             return loss
-        target = together.detach()
+        target = logits.detach().mean(0).log_softmax(-1)
         divergence = (target.exp() * (target - logits.log_softmax(-1))).sum(-1).mean(0)
         if self.task == "word":
             return loss + divergence
-        sizes = np.array([len(text) for text in texts])
-        weights = (np.arange(logits.shape[2]) < lengths[:, None]) / sizes[:, None]
-        return loss + (divergence * send(weights.astype(np.float32), logits.device)).sum(1)
+        real = send(np.arange(logits.shape[2]) < lengths[:, None], logits.device)
+        weights = blended(lambda said: send(np.array([1 / len(x) for x in said], np.float32), logits.device))
+        return loss + (divergence * real).sum(1) * weights
 
     def _ctc(self, log_probs: Tensor, lengths: np.ndarray, texts: Sequence[str]) -> Tensor:
         tokens = list(map(self._tokens, texts))

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from lipray.training.clips import Example
 from lipray.training.dice import Dice
-from lipray.training.feed import Example
 from lipray.training.job import Job
 from lipray.training.loss import NO_LABEL
 

@@ -4,6 +4,7 @@
         run.json                          what is being trained
         attempts/<id>/                    one driver's checkpoint and TensorBoard log
         result.json                       written last, by the first attempt to finish
+        folds/<n>-of-<folds>/             the same for each fold of a cross-validation
 
 Every driver writes to an attempt of its own, so two at once can repeat work but never mix it.
 """
@@ -18,6 +19,7 @@ from pydantic import BaseModel
 from torch import Tensor
 from upath import UPath
 
+from lipray.models.network import Network
 from lipray.models.weights import dump_tensors, load_tensors
 from lipray.storage import Location, files_under, locate, publish
 from lipray.training.job import Job
@@ -83,6 +85,10 @@ class Run:
                 return Progress.model_validate_json(tensors.pop("progress").numpy().tobytes()), tensors
         return None
 
+    def milestones(self) -> set[UPath]:
+        """Its own and its folds' checkpoints and results. A new one shows that training has got further."""
+        return {path for path in files_under(self.folder) if path.name.startswith(("step-", "result.json"))}
+
     def _checkpoints(self) -> list[UPath]:
         return [path for path in files_under(self.folder / "attempts") if path.name.startswith("step-")]
 
@@ -100,3 +106,11 @@ class Run:
 
     def best_weights(self, result: Result) -> dict[str, Tensor]:
         return load_tensors((self.folder / "attempts" / result.attempt / "best.safetensors").read_bytes())
+
+    def best_network(self, job: Job) -> Network:
+        """Of a run that has finished."""
+        result = self.result()
+        assert result
+        network = Network(job.model, job.task, len(job.labels))
+        network.load_state_dict(self.best_weights(result))
+        return network

@@ -8,10 +8,9 @@ import torch
 
 from lipray.decoding.best_path import best_path
 from lipray.evaluation.metrics import count_errors
-from lipray.models.labels import frames_needed
 from lipray.models.network import Network
 from lipray.models.scoring import Scorer
-from lipray.training.feed import Example
+from lipray.training.clips import Example
 from lipray.training.job import Job
 from lipray.training.loss import Loss
 from lipray.training.team import Team
@@ -32,9 +31,7 @@ def validate(network: Network, examples: Iterable[Example], job: Job, team: Team
             is_word = job.task == "word"
             read = job.labels[log_probs.argmax()] if is_word else best_path(log_probs, job.labels)
             totals[:2] += count_errors(job.metric, text, read)
-            if loss.ids.keys() >= set([text] if is_word else text) and frames >= frames_needed(
-                job.task, text
-            ):
+            if loss.ids.keys() >= set([text] if is_word else text) and job.can_learn(text, frames):
                 totals[2:] += loss(torch.from_numpy(log_probs[None]), np.array([frames]), [text]).item(), 1
     errors, length, summed_loss, clips = team.add_up(*totals)
     return errors / length, summed_loss / max(clips, 1)

@@ -1,6 +1,6 @@
 """One trial: the training loop of `lipray train`, shortened, and pausing after every epoch."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -12,12 +12,12 @@ from lipray.config.loading import vary
 from lipray.config.recipe import Recipe
 from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
-from lipray.training.feed import read_with_arrow
+from lipray.training.clips import Clips, read_with_arrow
+from lipray.training.feed import Feed
 from lipray.training.job import Job
-from lipray.training.loop import Status, Trainer
+from lipray.training.loop import Report, Trainer
 from lipray.training.runs import Epoch, Run
 from lipray.training.team import Team
-from lipray.tuning.clips import Clips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +57,14 @@ class Bench:
 
 
 def epochs_of(
-    job: Job, run: Run, device: torch.device, report: Callable[[Status], object], clips: Clips | None = None
+    job: Job, run: Run, device: torch.device, report: Report, clips: Clips | None = None
 ) -> Generator[Epoch, None, None]:
     """Every epoch from the first, those of an earlier attempt included. Each is trained when asked for."""
     team = Team.current(device)
     if result := team.ask_leader(run.result()):
         yield from result.history
         return
-    trainer = Trainer(job, run, team, (lambda shards: ()) if clips else read_with_arrow, report)
-    if clips:
-        trainer.feed.held, trainer.feed.val = clips.train, clips.val
-        trainer.batches = trainer.feed.batches(trainer.progress.step)
+    trainer = Trainer(Feed(job, read_with_arrow, team, clips), run, report)
     history = trainer.progress.history
     yield from history
     for epoch in range(len(history), job.train.epochs):
