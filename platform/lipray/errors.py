@@ -1,6 +1,9 @@
 """Mistakes that a user can mend. Any other exception is a bug, and keeps its traceback."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 
@@ -34,6 +37,20 @@ class VideoError(LiprayError):
 
     def __str__(self) -> str:
         return self.message
+
+
+@contextmanager
+def s3_errors() -> Iterator[None]:
+    """Report missing credentials, or an outage that outlasted s3fs's retries, without a traceback."""
+    try:
+        yield
+    except Exception as error:
+        botocore = sys.modules.get("botocore.exceptions")  # slow to import, and there if it raised this
+        if not (botocore and isinstance(error, botocore.BotoCoreError)):
+            raise
+        raise LiprayError(
+            f"S3 failed: {error}\nCheck the credentials and AWS_ENDPOINT_URL; finished work is kept."
+        ) from error
 
 
 def cause_in(traceback: str) -> str | None:

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from upath import UPath
 
-from lipray.errors import LiprayError
+from lipray.errors import LiprayError, s3_errors
 
 Location = str | os.PathLike[str] | UPath
 
@@ -65,12 +65,11 @@ def _create(draft: Path, target: Path) -> None:
 
 @contextmanager
 def storage_errors() -> Iterator[None]:
-    """Report a full disk, a refusal or an outage that outlasted s3fs's retries, without a traceback."""
-    from botocore.exceptions import BotoCoreError  # here, since a bare training machine lacks it
-
+    """Report a full disk, a refusal or an outage without a traceback."""
     try:
-        yield
-    except (OSError, BotoCoreError) as error:
+        with s3_errors():
+            yield
+    except OSError as error:
         raise LiprayError(
             f"the storage failed: {error}\nMend that and run the command again; finished work is kept."
         ) from error

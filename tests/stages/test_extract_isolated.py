@@ -40,7 +40,7 @@ def test_an_s3_outage_under_the_real_decoder_is_not_blamed_on_the_video(monkeypa
         monkeypatch.setenv(name, value)
     with (
         closing(IsolatedCropper(partial(Cropper, CropConfig()), cpu_seconds=60)) as cropper,
-        pytest.raises(LiprayError, match="storage failed"),
+        pytest.raises(LiprayError, match="S3 failed"),
         storage_errors(),
     ):
         cropper.crop("s3://tests/video.mp4")

@@ -21,7 +21,7 @@ from lipray.cli import (
     serve,
     transcribe,
 )
-from lipray.errors import LiprayError
+from lipray.errors import LiprayError, s3_errors
 
 app = typer.Typer(
     help="Lip reading from raw video to an HTTP endpoint, on Ray.",
@@ -58,14 +58,7 @@ app.add_typer(cluster.app, name="cluster")
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
     try:
-        app(prog_name="lipray")
+        with s3_errors():
+            app(prog_name="lipray")
     except (LiprayError, OSError) as error:
         sys.exit(f"error: {error}")
-    except Exception as error:
-        from botocore.exceptions import BotoCoreError  # too slow to import for every command
-
-        if not isinstance(error, BotoCoreError):
-            raise
-        sys.exit(
-            f"error: S3 failed: {error}\nCheck the credentials and AWS_ENDPOINT_URL; finished work is kept."
-        )
