@@ -1,8 +1,10 @@
 PYTHON ?= python3
+GRID ?= data/grid/manifest.csv
+MODEL ?= runs/models/grid-cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint schemas
+.PHONY: demo test lint schemas bench
 
 demo: .venv/bin/lipray
 	$(BIN)/lipray demo
@@ -18,6 +20,12 @@ lint: .venv/installed
 
 schemas: .venv/bin/lipray
 	$(BIN)/lipray schemas --out schemas
+
+bench: .venv/installed | $(MODEL)
+	@$(BIN)/python benchmarks/table.py $(MODEL) $(GRID) $(if $(PEERS),--peers $(PEERS)) $(OPTIONS)
+
+runs/models/grid-cpu: | .venv/bin/lipray
+	$(BIN)/lipray run jobs/grid-cpu.yaml --set data.source=$(GRID)
 
 .venv/bin/lipray: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

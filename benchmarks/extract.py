@@ -10,17 +10,15 @@ import argparse
 import csv
 import io
 import json
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from timeit import repeat
 
 import numpy as np
 import psutil
+from processes import lipray, measure
 
 from lipray.config.crop import CropConfig
 from lipray.shards.codec import decode_crop
@@ -58,23 +56,8 @@ def write_recipe(folder: Path, rows: list[dict[str, str]], videos: list[Path], t
 
 def extract(recipe: Path) -> tuple[dict, float, float]:
     """The command's result, its seconds from start to exit, and the peak megabytes of all its processes."""
-    started, peak = time.perf_counter(), 0
-    with subprocess.Popen(
-        [sys.executable, "-m", "lipray", "extract", recipe, "--json"], stdout=subprocess.PIPE
-    ) as command:
-        while command.returncode is None:
-            peak = max(peak, family_memory(psutil.Process(command.pid)))
-            with suppress(subprocess.TimeoutExpired):
-                command.wait(2)
-        return json.load(command.stdout), time.perf_counter() - started, peak / 1e6
-
-
-def family_memory(parent: psutil.Process) -> int:
-    total = 0
-    for process in [parent, *parent.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss  # shared pages count once
-    return total
+    seconds, megabytes, output = measure(lipray, "extract", recipe, "--json")
+    return json.loads(output), seconds, megabytes
 
 
 def compare_with_npz(shard: str) -> None:

@@ -8,9 +8,7 @@ already on the device. Our inference starts from uint8 crops; the peer's from a 
 """
 
 import argparse
-import json
 import statistics
-import sys
 import time
 from functools import partial
 from itertools import islice
@@ -19,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from peer_dctcn import peer_network, training_step
 
 from lipray.config.loading import load_recipe
 from lipray.models.hardware import find_device
@@ -52,27 +51,11 @@ def describe_cpu():
     return f"CPU, {torch.get_num_threads()} threads, which multiply fp32 matrices at {rate:.0f} GFLOP/s"
 
 
-def peer_network(clone, classes, device):
-    sys.path.insert(0, str(clone))
-    from lipreading.model import Lipreading
-
-    settings = json.loads((clone / "configs" / "lrw_resnet18_dctcn.json").read_text())
-    options = {key.removeprefix("densetcn_"): value for key, value in settings.items()}
-    options["squeeze_excitation"] = options["se"]
-    return Lipreading(num_classes=classes, relu_type="swish", densetcn_options=options).to(device)
-
-
 @torch.backends.cudnn.flags(enabled=True, benchmark=True)  # as the peer's main.py sets it
 def peer_training(peer, batch, device, repeats):
-    optimiser = torch.optim.AdamW(peer.train().parameters(), lr=3e-4)
-    clips, targets = torch.randn(batch, 1, 29, 88, 88, device=device), torch.arange(batch, device=device) % 2
-
-    def step():
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(peer(clips, lengths=[29] * batch), targets).backward()
-        optimiser.step()
-
-    return batch / seconds(step, device, repeats)
+    optimiser = torch.optim.AdamW(peer.parameters(), lr=3e-4)
+    clips = torch.randn(batch, 1, 29, 88, 88, device=device)
+    return batch / seconds(partial(training_step, peer, optimiser, clips), device, repeats)
 
 
 @torch.backends.cudnn.flags(enabled=True, benchmark=True)

@@ -29,6 +29,8 @@ import av
 import numpy as np
 import psutil
 import torch
+from peer_dctcn import peer_network
+from processes import megabytes
 
 from lipray import Recognizer, mouth_crop
 from lipray.bundles.bundle import Bundle
@@ -64,8 +66,7 @@ class Server:
         return answer
 
     def megabytes(self):
-        """Of all its processes, with shared pages counted once."""
-        return sum(each.memory_full_info().pss for each in [self.process, *self.process.children(True)]) / 1e6
+        return megabytes([self.process, *self.process.children(True)])
 
     def kill(self, deployment):
         next(each for each in self.process.children(True) if deployment in " ".join(each.cmdline())).kill()
@@ -146,8 +147,6 @@ def speed(args):
 
 def peer(args):
     """Their cropper runs in an environment of its own, so their model gets a tensor of the crop's size."""
-    from model import peer_network
-
     network = peer_network(args.dctcn, 500, torch.device("cpu")).eval()
     command = [args.peer_python, Path(__file__).with_name("crop.py"), "work", "auto-avsr", args.auto_avsr]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}

@@ -1,0 +1,116 @@
+"""What table.py times in a fresh process: lipray's Python interface, its peers, and the floor.
+
+    python benchmarks/programs.py NAME ARGUMENTS_AS_JSON
+
+Some run in a peer's environment, so each imports only what it needs.
+"""
+
+import json
+import os
+import sys
+import time
+from functools import partial
+from multiprocessing import Pool
+from pathlib import Path
+
+CORES = len(os.sched_getaffinity(0))
+MATRIX_SIDE = 512
+
+
+def floor(videos, gflop):
+    """Decode the videos and multiply that much, on every core. Prints the seconds less start-up."""
+    if videos:
+        import av  # noqa: F401 (once, before the fork)
+    if gflop:
+        import torch
+
+        torch.set_num_threads(1)
+    started = time.perf_counter()
+    with Pool(CORES) as pool:
+        pool.map(_decode, videos, 1)
+        pool.map(_multiply, [gflop / CORES] * CORES * bool(gflop), 1)
+    print(time.perf_counter() - started)
+
+
+def _decode(path):
+    from crop import decoded
+
+    return sum(1 for _ in decoded(path))
+
+
+def _multiply(gflop):
+    import torch
+
+    square, product = torch.randn(2, MATRIX_SIDE, MATRIX_SIDE)
+    for _ in range(round(gflop * 1e9 / (2 * MATRIX_SIDE**3))):
+        torch.mm(square, square, out=product)
+
+
+def crop(videos):
+    import lipray
+
+    for video in videos:
+        lipray.mouth_crop(video)
+
+
+def predict(model, videos):
+    import lipray
+
+    reader = lipray.Recognizer.load(model)
+    for video in videos:
+        print(reader.predict(video).text)
+
+
+def decode(peer, scores, labels, width):
+    import numpy as np
+
+    if peer:
+        from decode_peers import PEERS
+
+        prepare, search = PEERS[peer](labels, width, None)
+    else:
+        import lipray
+
+        prepare, search = np.asarray, lipray.BeamDecoder(labels, 0, width).decode
+    for clip in np.load(scores).values():
+        search(prepare(clip))
+
+
+def peer_crop(clone, videos, out=None):
+    """Auto-AVSR's pipeline. With `out`, on every core and into .npz files, as a corpus is prepared."""
+    if not out:
+        return _peer_crop(clone, out, videos)
+    with Pool(CORES) as pool:
+        shares = [videos[first::CORES] for first in range(min(CORES, len(videos)))]
+        return pool.map(partial(_peer_crop, clone, out), shares)
+
+
+def _peer_crop(clone, out, videos):
+    import numpy as np
+    from crop import contender
+
+    crop = contender("auto-avsr", clone)
+    for video in videos:
+        pixels = crop(video)
+        if out:
+            np.savez_compressed(Path(out, Path(video).stem), data=pixels)
+
+
+def peer_network(clone, clips, frames, batch=None):
+    """The DC-TCN authors' code, reading clips one by one or training on batches. Its input costs nothing."""
+    import torch
+    from peer_dctcn import peer_network, training_step
+
+    network = peer_network(Path(clone), 500, torch.device("cpu"))
+    if batch:
+        optimiser = torch.optim.AdamW(network.parameters())
+        for first in range(0, clips, batch):
+            training_step(network, optimiser, torch.randn(min(batch, clips - first), 1, frames, 88, 88))
+        return
+    with torch.inference_mode():
+        for _ in range(clips):
+            network.eval()(torch.randn(1, 1, frames, 88, 88), lengths=[frames])
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*json.loads(sys.argv[2]))
