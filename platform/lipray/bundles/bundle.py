@@ -5,10 +5,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from torch import Tensor
 from upath import UPath
 
 from lipray import decoding
@@ -16,9 +15,12 @@ from lipray.config.crop import CropConfig
 from lipray.config.data import TextConfig
 from lipray.config.model import ModelConfig, Task
 from lipray.errors import LiprayError
-from lipray.models.network import Network
-from lipray.models.weights import dump_tensors, load_tensors
 from lipray.storage import publish
+
+if TYPE_CHECKING:  # torch takes over a second to import, and listing or promoting bundles needs none of it
+    from torch import Tensor
+
+    from lipray.models.network import Network
 
 FORMAT_VERSION = 2  # adds model.members and decoder/profiles.npy; a bundle of version 1 has neither
 MANIFEST = "bundle.json"
@@ -71,10 +73,12 @@ class Bundle:
     def pack(
         cls,
         manifest: Manifest,
-        weights: Mapping[str, Tensor],
+        weights: "Mapping[str, Tensor]",
         decoder: Mapping[str, bytes],
         face_models: Mapping[str, bytes],
     ) -> Self:
+        from lipray.models.weights import dump_tensors
+
         files = {WEIGHTS: dump_tensors(weights)}
         files |= {DECODER + name: content for name, content in decoder.items()}
         files |= {FACE_MODELS + name: content for name, content in face_models.items()}
@@ -108,10 +112,14 @@ class Bundle:
             name.removeprefix(prefix): data for name, data in self.files.items() if name.startswith(prefix)
         }
 
-    def weights(self) -> dict[str, Tensor]:
+    def weights(self) -> "dict[str, Tensor]":
+        from lipray.models.weights import load_tensors
+
         return load_tensors(self.files[WEIGHTS])
 
-    def network(self, trust_code: bool = False) -> Network:
+    def network(self, trust_code: bool = False) -> "Network":
+        from lipray.models.network import Network
+
         about = self.manifest
         if about.model.backend.is_custom and not trust_code:
             raise LiprayError(
