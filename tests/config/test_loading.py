@@ -4,6 +4,7 @@ from lipray.config.loading import load_cluster, load_recipe
 from lipray.errors import LiprayError
 
 MINIMAL = "name: ward\ndata:\n  source: clips/manifest.csv\n"
+BILLION = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
 
 
 @pytest.fixture
@@ -32,6 +33,18 @@ def test_paths_in_set_start_from_the_working_directory(load, tmp_path_factory, m
     monkeypatch.chdir(elsewhere)
     assert load(MINIMAL, "data.source=take #2: b.csv").data.source == str(elsewhere / "take #2: b.csv")
     assert load(MINIMAL, "storage=s3://bucket/lips").storage == "s3://bucket/lips"
+
+
+def test_only_the_paths_that_are_set_start_from_there(load, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
+    recipe = load(MINIMAL + "storage: grid\n", "name=grid", "decode={grammar: g.jsgf}")
+    assert (recipe.storage, recipe.decode.grammar) == (str(tmp_path / "grid"), str(elsewhere / "g.jsgf"))
+
+
+def test_set_leaves_the_other_users_of_an_alias_alone(load):
+    text = MINIMAL + "  lrw1000: &window {window_frames: 20}\n  grid: *window\n"
+    data = load(text, "data.grid.window_frames=9").data
+    assert (data.grid.window_frames, data.lrw1000.window_frames) == (9, 20)
 
 
 def test_set_takes_numbers_switches_lists_and_null(load):
@@ -75,8 +88,25 @@ def test_a_section_that_is_all_comments_means_its_defaults(load):
         (MINIMAL, ["name=../up"], "name is '../up'"),
         (MINIMAL, ["storage=gs://bucket"], "give a directory or s3://"),
         (MINIMAL + "name: again\n", [], "line 4: name is set twice"),
-        (MINIMAL + "train:\n\tepochs: 5\n", [], "line 5"),
         ("", [], "holds no settings"),
+        (MINIMAL + "train:\n\tepochs: 5\n", [], "replace each tab"),
+        (MINIMAL.replace("name: ", "name:\xa0"), [], "replace each no-break space"),
+        (MINIMAL + "train: {epochs:5}\n", [], "line 4: in braces, write each entry as `key: value`"),
+        (MINIMAL, ["model.backend={dropout: 0,2}"], "decimals with a point"),
+        (MINIMAL + "decode: {boost: {tea, water}}\n", [], "line 4: in braces"),
+        (MINIMAL + "train:\n  epochs:5\n", [], "train is 'epochs:5': this is a section"),
+        (MINIMAL + "decode: {words: [null, eins]}\n", [], "decode.words.0 is None: put quotes around it"),
+        (MINIMAL + "decode: {boost: [tea]}\n", ["decode.boost.water=2"], "decode.boost has no part water"),
+        (MINIMAL + "train: {epochs: !!int many}\n", [], "line 4: this is no int"),
+        (MINIMAL, ["storage="], "storage is '': it is empty"),
+        (MINIMAL + "storage: $HOME/runs\n", [], "variables are not expanded"),
+        (MINIMAL + "storage: “runs”\n", [], "curly quotes"),
+        (MINIMAL + "storage: s3:/bucket/lips\n", [], "write s3://bucket/prefix"),
+        (MINIMAL + "storage: D:\\runs\n", [], "a Windows path"),
+        (MINIMAL + "storage: ~runs\n", [], "there is no such user"),
+        (MINIMAL, ["decode.words=" + "[" * 400 + "]" * 400], "nested too deeply"),
+        (MINIMAL + "decode: {words: &all [*all]}\n", [], "aliases repeat over"),
+        (MINIMAL + "a0: &a0 [x]\n" + BILLION, [], "aliases repeat over 100,000 values"),
     ],
 )
 def test_a_mistake_is_named_in_one_line(load, text, overrides, message):

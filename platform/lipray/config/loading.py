@@ -1,25 +1,22 @@
 """YAML and `--set` in, a checked config out; or one line on what is wrong with it."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from difflib import get_close_matches
 from itertools import combinations, product
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
-import yaml
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from lipray.config.cluster import Cluster
+from lipray.config.mistakes import explain
 from lipray.config.recipe import Recipe
 from lipray.config.section import Section
+from lipray.config.syntax import parse_yaml
 from lipray.config.tune import Dimension, TuneConfig
 from lipray.errors import LiprayError
 
 S = TypeVar("S", bound=Section)
-PASSED_ON = ("pod", "ec2", "launcher")  # sections that go to other programs, and so keep YAML's own types
 
 
 def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
@@ -41,42 +38,16 @@ def vary(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     return _validate(Recipe, fields, "the recipe")
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to convert, so that the phrases `no` and `007` stay as typed."""
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        resolvers = self.yaml_implicit_resolvers
-        if isinstance(index, yaml.ScalarNode) and index.value in PASSED_ON:
-            self.yaml_implicit_resolvers = yaml.SafeLoader.yaml_implicit_resolvers
-        node = super().compose_node(parent, index)
-        self.yaml_implicit_resolvers = resolvers
-        return node
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        # A key with nothing after it, such as a section that is all comments, is left at its default.
-        node.value = [(key, value) for key, value in node.value if value.value != "" or value.style]
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.yaml_implicit_resolvers = {}
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|null)$"), None)
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), None)
-
-
 def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
     try:
-        settings = _parse(path.read_bytes(), str(path))
+        settings = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise LiprayError(f"cannot read {path}: {error.strerror}") from error
     if not isinstance(settings, dict):
         raise LiprayError(f"{path} holds no settings; `lipray init` writes a recipe to start from")
-    typed = [_override(settings, override) for override in overrides]
-    context = {"folder_of": lambda location: Path.cwd() if location in typed else path.parent}
+    # By identity: `--set name=grid` must not move the file's own `source: grid`.
+    typed = {id(text): text for override in overrides for text in _leaves(_override(settings, override))}
+    context = {"folder_of": lambda location: Path.cwd() if id(location) in typed else path.parent}
     return _validate(kind, settings, str(path), context)
 
 
@@ -84,9 +55,7 @@ def _validate(kind: type[S], settings: dict[str, Any], origin: str, context: obj
     try:
         return kind.model_validate(settings, context=context)
     except ValidationError as error:
-        # A misspelt key also leaves the real one missing: the spelling is the cause.
-        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        raise LiprayError(_explain(kind, first, origin)) from error
+        raise LiprayError(explain(kind, error, origin)) from error
 
 
 def _check_search(recipe: Recipe, tune: TuneConfig) -> None:
@@ -113,16 +82,6 @@ def _check_search(recipe: Recipe, tune: TuneConfig) -> None:
         raise LiprayError("tune: train.epochs is searched, but tune.epochs gives every trial one length")
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise LiprayError(f"{origin}{line}: {error.problem}") from error
-    except yaml.YAMLError as error:
-        raise LiprayError(f"{origin} is not UTF-8 text; save it as that") from error
-
-
 def _override(settings: dict[str, Any], override: str) -> Any:
     """Apply one `key=value`, and return the value."""
     key, equals, text = (part.strip() for part in override.partition("="))
@@ -130,42 +89,25 @@ def _override(settings: dict[str, Any], override: str) -> Any:
         raise LiprayError(f"--set {override} needs the form key=value, such as train.epochs=5")
     # Only lists, maps and null are YAML: a path may well contain " #" or ": ".
     is_yaml = text.startswith(("[", "{")) or text == "null"
-    value = _parse(text, f"--set {key}") if is_yaml else text
+    value = parse_yaml(text, f"--set {key}") if is_yaml else text
     # The keys of a search space have dots of their own.
     _assign(settings, key.split(".", 2 if key.startswith("tune.space.") else -1), value)
     return value
 
 
 def _assign(settings: dict[str, Any], path: Sequence[str], value: Any) -> None:
-    for section in path[:-1]:
-        if not isinstance(settings.get(section), dict):
-            settings[section] = {}
+    for depth, section in enumerate(path[:-1], 1):
+        inner = settings.get(section) or {}
+        if not isinstance(inner, dict):
+            raise LiprayError(f"{'.'.join(path[:depth])} has no part {path[depth]}; set it as a whole")
+        settings[section] = dict(inner)  # a copy, since a YAML alias may share it
         settings = settings[section]
     settings[path[-1]] = value
 
 
-def _explain(kind: type[Section], details: ErrorDetails, origin: str) -> str:
-    key = ".".join(str(part) for part in details["loc"] if re.fullmatch(r"[^\[\]]+", str(part)))
-    if ".space." in key and details["type"] in ("extra_forbidden", "model_type"):
-        return (
-            f"{key}: give a setting's dotted name one of grid, choice, uniform, log_uniform and integer, "
-            "as in train.learning_rate: {log_uniform: [1e-4, 1e-2]}"
-        )
-    if details["type"] == "extra_forbidden":
-        names = list(_setting_names(kind))
-        misplaced = [name for name in names if name.endswith(f".{details['loc'][-1]}")]
-        close = misplaced or get_close_matches(key, names, n=1, cutoff=0.7)
-        return f"{key} is not a setting" + (f"; did you mean {close[0]}?" if close else "")
-    if details["type"] == "missing":
-        return f"{key} is not set; add it to {origin} or pass --set {key}=..."
-    message = details["msg"].removeprefix("Value error, ")
-    value = "" if isinstance(details["input"], dict) else f" is {details['input']!r}"
-    return f"{key}{value}: {message[0].lower()}{message[1:]}" if key else message
-
-
-def _setting_names(kind: type[Section], prefix: str = "") -> Iterator[str]:
-    for name, field in kind.model_fields.items():
-        yield prefix + name
-        for inner in (field.annotation, *get_args(field.annotation)):
-            if isinstance(inner, type) and issubclass(inner, Section) and inner is not Dimension:
-                yield from _setting_names(inner, f"{prefix}{name}.")
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(inner)
+    else:
+        yield value

@@ -1,6 +1,7 @@
 """What all sections of a config file have in common."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +14,28 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
+# Each of these is a valid name for a new folder, which would then get the data meant for another place.
+_SLIPS = {
+    r"^\s*$": "it is empty; give a path, or null for none",
+    r"^\$\w|\$\{": "variables are not expanded here; write the path out, or give it with --set",
+    r"^[“‘„].*[”’“]$": "those are curly quotes; remove them",  # noqa: RUF001
+    r"^(?!s3://[^/])[sS]3:": "write s3://bucket/prefix",
+    r"^([A-Za-z]:|\.{0,2})\\|^[A-Za-z]:/": "that is a Windows path; give one on this machine, with /",
+}
+
+
 def _anchor(location: str, info: ValidationInfo) -> str:
-    if "://" in location or not info.context:
+    if not info.context:  # stored, and so anchored long ago
         return location
-    folder = info.context["folder_of"](location)
-    path = Path(folder, Path(location).expanduser())
+    for slip, remedy in _SLIPS.items():
+        if re.search(slip, location):
+            raise ValueError(remedy)
+    if "://" in location:
+        return location
+    expanded = os.path.expanduser(location)  # noqa: PTH111 (Path's raises RuntimeError for an unknown user)
+    if expanded.startswith("~"):
+        raise ValueError("there is no such user; write ~/ for your home folder")
+    path = Path(info.context["folder_of"](location), expanded)
     return os.path.normpath(path.parent.resolve() / path.name)  # a linked file keeps its own neighbours
 
 
