@@ -1,10 +1,11 @@
 # ruff: noqa: RUF001
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lipray.config.data import TextConfig
 from lipray.text import normalise
+from support.properties import seeded
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_case_and_punctuation_can_be_kept():
     assert normalise(" Yes,  Sir! ", TextConfig(strip_punctuation=False)) == "yes, sir!"
 
 
-@settings(max_examples=500, deadline=None, derandomize=True, database=None)
+@seeded(500)
 @given(
     st.text()
     | st.text("aIJ1'’.,_ =\u0130\u0301\u0307\u030c\u0338\u03a3\u0149\u200b\uff07\uff9e\ufe70\u30ab"),

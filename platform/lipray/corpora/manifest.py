@@ -17,6 +17,9 @@ _ELSEWHERE = re.compile(r"[A-Za-z]:/|//|\w+://")
 _TIME = re.compile(r"(?:(\d{1,3}):)??(?:(\d{1,3}):)?\+?(\d{0,9}[.,]?\d{1,20}(?:e[+-]?\d\d?)?)\.? ?s?")
 _THOUSANDS_MARK = re.compile(r"(?<=\d)(?:[ ']|,(?=\d{3}\.)|\.(?=\d{3},))(?=\d{3}\b)")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A|ERROR!)")
+_MARKUP = re.compile(r"</\w{1,9}>|&(?:amp|nbsp|quot|apos|lt|gt|#\w{2,5});")
+MAX_PATH_CHARACTERS = 4096
 
 
 class _BadCell(Exception):
@@ -28,6 +31,8 @@ def read(config: DataConfig, required: Sequence[str] = ("path", "text")) -> Iter
     folder = posixpath.dirname(source).rstrip("/") + "/"
     rows = read_rows(source, required)
     decimal_marks = _decimal_marks(rows)
+    if odd := next((row for row in rows if len(row.path) > MAX_PATH_CHARACTERS or "\0" in row.path), None):
+        raise LiprayError(f"{source}, line {odd.line}: {odd.path[:40]!r} cannot be a path. Mend the row.")
     paths = [_resolve(row.path, folder) for row in rows]
     files = _find(paths)
     lines: dict[str, int] = {}
@@ -35,6 +40,8 @@ def read(config: DataConfig, required: Sequence[str] = ("path", "text")) -> Iter
         path, stamp = files[listed]
         try:
             _check_path(row, found=bool(stamp))
+            if "text" in required:
+                _check_text(row.text)
             split = _split(row.split)
             start, end = _times(row, decimal_marks)
             id = _name(path, folder) + ("" if start is end is None else f"#{start or 0.0}-{end or ''}")
@@ -54,7 +61,15 @@ def _check_path(row: Row, *, found: bool) -> None:
     if not row.path.startswith("s3://") and _ELSEWHERE.match(row.path.replace("\\", "/")):
         raise _BadCell(f"{row.path} is not on this machine or S3. Give a path relative to the manifest.")
     if not row.text and not posixpath.splitext(row.path)[1]:
-        raise _BadCell(f"'{row.path}' is no file and has no text. Remove rows of notes and totals.")
+        raise _BadCell(f"{row.path!r} is no file and has no text. Remove rows of notes and totals.")
+
+
+def _check_text(text: str) -> None:
+    """A model would learn these as if they had been spoken."""
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        raise _BadCell(f"the text is {text}, a spreadsheet's error. Type it again, with no leading - or =.")
+    if markup := _MARKUP.search(text):
+        raise _BadCell(f"the text holds the markup {markup[0]}. Leave only what is said.")
 
 
 def _resolve(cell: str, folder: str) -> str:
@@ -86,7 +101,7 @@ def _find(paths: Sequence[str]) -> dict[str, tuple[str, str]]:
 
 def _split(cell: str) -> Split | None:
     if cell and cell.lower() not in SPLIT_NAMES:
-        raise _BadCell(f"the split is '{cell}'. Write train, val or test, or leave it empty.")
+        raise _BadCell(f"the split is {cell[:40]!r}. Write train, val or test, or leave it empty.")
     return SPLIT_NAMES.get(cell.lower())
 
 
@@ -113,7 +128,7 @@ def _seconds(cell: str, decimal_marks: set[str]) -> float | None:
         whole, rest = cell.split(doubtful[1])
         raise _BadCell(f"{cell} could be {whole}{rest} or {whole}.{rest}0 seconds. Write one of these.")
     plain = _THOUSANDS_MARK.sub("", unicodedata.normalize("NFKC", cell).lower())
-    if not (time := _TIME.fullmatch(plain)):
-        raise _BadCell(f"'{cell}' is not a time. Write seconds, as in 83.5, or a clock time, as in 1:23.5.")
+    if not (time := _TIME.fullmatch(plain)) or re.search(r":[6-9]\d|:\d{3}", plain):  # 1:75 may mean 1.75
+        raise _BadCell(f"{cell[:40]!r} is not a time. Write seconds (83.5) or a clock time (1:23.5).")
     hours, minutes, seconds = time.groups("0")
     return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 6)

@@ -17,6 +17,9 @@ from lipray.storage import locate
 COLUMNS = ("path", "text", "split", "speaker", "start", "end")
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 30
+_SURROGATE = re.compile("[\ud800-\udfff]")  # as Python's json writes a file name that is not UTF-8
+_OTHER_NAMES = {"split": "subset|partition", "start": "begin|onset|offset|from", "end": "stop|finish|to"}
+_TRIMMINGS = r"[\W_]*(clip|seg|segment|utt|time|timestamp|t|s|secs?|seconds|ms|frame)?[\W_]*"
 
 _Records = Iterator[tuple[int, Sequence[str]]]
 
@@ -60,14 +63,22 @@ def _picker(
             raise LiprayError(f"{where}: there is no {column} column among: {', '.join(header)}. Add it.")
         if column in names or column == "text":
             continue
-        # Ignoring a misspelt `split` or `start` would train on the wrong clips.
+        # Ignoring a `split` or `start` under another name would train on the wrong clips.
         for name in names:
-            if re.match(rf"{column}[\W_]", name) or get_close_matches(name, [column], cutoff=0.8):
+            if _resembles(name, column):
                 raise LiprayError(
                     f"{where}: is the column '{name}' meant as {column}? Name it {column}, or "
                     "something else altogether to have it ignored."
                 )
+    if "start" in names and "end" not in names and any(name.startswith("dur") for name in names):
+        raise LiprayError(f"{where}: the clips have a start and a duration. Add an end column, their sum.")
     return itemgetter(*(names.index(column) if column in names else -1 for column in COLUMNS))
+
+
+def _resembles(name: str, column: str) -> bool:
+    stems = f"{column}|{_OTHER_NAMES.get(column, column)}"
+    dressed = re.fullmatch(rf"{column}[\W_].*|{_TRIMMINGS}({stems}){_TRIMMINGS}", name[:80])
+    return bool(dressed or get_close_matches(name, [column], cutoff=0.8))
 
 
 def _csv(content: bytes, source: str, required: Sequence[str]) -> _Records:
@@ -87,9 +98,10 @@ def _csv(content: bytes, source: str, required: Sequence[str]) -> _Records:
             yield line, pick(cells + [""] * max(1, len(header) + 1 - len(cells)))
             line = above + reader.line_num + 1
     except csv.Error as error:
-        raise LiprayError(
-            f'{source}, line {line}: a double quote is out of place ({error}). Inside quotes, write it as "".'
-        ) from error
+        problem = f'a double quote is out of place ({error}). Inside quotes, write it as "".'
+        if "limit" in str(error):
+            problem = f"a cell is over {csv.field_size_limit():,} characters. Shorten it, or close its quote."
+        raise LiprayError(f"{source}, line {line}: {problem}") from error
 
 
 def _find_header(lines: io.StringIO, source: str, required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -107,7 +119,10 @@ def _find_header(lines: io.StringIO, source: str, required: Sequence[str]) -> tu
 
 def _json_lines(content: bytes, source: str, required: Sequence[str]) -> _Records:
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda name: name.replace("NaN", "")
+        object_pairs_hook=tuple,  # a dict would hide a repeated key
+        parse_int=str,
+        parse_float=str,
+        parse_constant=lambda name: name.replace("NaN", ""),
     )
     pickers = {}
     for line, text in enumerate(io.StringIO(decode(content, source), newline=None), 1):
@@ -117,16 +132,18 @@ def _json_lines(content: bytes, source: str, required: Sequence[str]) -> _Record
             record = decoder.decode(text)
         except (json.JSONDecodeError, RecursionError):
             record = None
-        if not isinstance(record, dict):
+        if not isinstance(record, tuple):
             raise LiprayError(
                 f"{source}, line {line}: {text.strip()[:60]!r} is not a whole JSON object. "
                 "Write one a line, with no commas or brackets between them."
             )
-        if (keys := tuple(record)) not in pickers:
+        if (keys := tuple(key for key, _ in record)) not in pickers:
             pickers[keys] = _picker(keys, f"{source}, line {line}", required)
-        cells = pickers[keys]([*("" if value is None else value for value in record.values()), ""])
+        cells = pickers[keys]([*("" if value is None else value for _, value in record), ""])
         if odd := [column for column, cell in zip(COLUMNS, cells, strict=True) if not isinstance(cell, str)]:
             raise LiprayError(f"{source}, line {line}: {odd[0]} is neither text nor a number. Quote it.")
+        if _SURROGATE.search("".join(cells)):
+            raise LiprayError(f"{source}, line {line}: a \\u escape is half a character. Mend or remove it.")
         yield line, cells
 
 
@@ -145,6 +162,6 @@ def _parquet(content: bytes, source: str, required: Sequence[str]) -> _Records:
             table[name].cast(pa.string()).fill_null("").to_pylist() if name else [""] * len(table)
             for name in wanted
         ]
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise LiprayError(f"{source} is not a Parquet table of text and numbers: {error}") from error
     return enumerate(zip(*columns, strict=True), 1)
