@@ -88,7 +88,14 @@ def test_no_match_is_an_empty_list_only_when_no_sentence_fits():
             "line 3: the model cannot spell '101', as it has no label '1'",
         ),
         ("public <a> = x <VOID>;", "allows no sentence"),
-        pytest.param(f"public <a> = {'(' * 999}x{')' * 999};", "brackets nest", id="brackets"),
+        pytest.param(f"public <a> = {'(' * 999}x{')' * 999};", "nested too deeply", id="brackets"),
+        pytest.param(
+            "public "
+            + "".join(f"<r{n}> = {'(' * 49}<r{n + 1}>{')' * 49};" for n in range(6))
+            + f"<r6> = {'[x ' * 49}{']*' * 49};",
+            "nested too deeply",
+            id="both",
+        ),
         pytest.param(
             "public " + "".join(f"<r{n}> = x <r{n + 1}> x;" for n in range(999)) + "<r999> = x;",
             "nested too deeply",
@@ -121,6 +128,7 @@ def test_a_broken_grammar_is_named(grammar, message):
         ({"language_model": "tea\nmilk"}, "not in ARPA format"),
         ({"language_model": ARPA[: ARPA.rindex("\n-")]}, r"promises \d+ 2-grams but holds"),
         ({"language_model": ARPA.replace("\t<s>", "\t<s> a b", 1)}, "line 7: .* is no 1-gram"),
+        ({"language_model": re.sub(r"(\t<s>)(\t\S+)?", r"\1\t1e39", ARPA, count=1)}, "is no 1-gram"),
         ({"language_model": random_arpa(0, ["чай"], order=2)}, "can spell only 0 of its 1 words"),
         ({"language_model": learn_ngrams([["чай"], ["да"]] * 99 + [["x"]], 1)}, "can spell only 1 of its 3"),
     ],
@@ -169,6 +177,16 @@ def test_arpa_files_as_toolkits_write_them_score_like_clean_ones(written):
     )
     assert written != ARPA
     assert first == second
+
+
+def test_a_comment_ends_at_any_kind_of_line_end():
+    assert decode(planted("tea"), grammar="public <a> = milk; // or\rpublic <b> = tea;") == "tea"
+
+
+def test_a_list_past_the_limit_is_not_read_to_its_end(tmp_path):
+    (tmp_path / "words.gz").write_bytes(gzip.compress(b"tea\n" * 3_000_000, 1) + b"never reached")
+    with pytest.raises(LiprayError, match=r"words\.gz is over the limit of 10,000,000 characters"):
+        Guidance(words=tmp_path / "words.gz")
 
 
 def test_an_unreadable_file_is_named(tmp_path):

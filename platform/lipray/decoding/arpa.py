@@ -15,8 +15,8 @@ LN_10 = math.log(10)
 UNLISTED_LOG10 = -100.0  # what KenLM gives <unk> when a file leaves it out
 ROUNDING_LOG10 = 1e-5  # some toolkits write a certainty as a little above 0
 
-_COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
-_SECTION = re.compile(r"\\(\d+)-grams:")
+_COUNT = re.compile(r"ngram\s+(\d{1,2})\s*=\s*(\d{1,12})")
+_SECTION = re.compile(r"\\([1-9]\d?)-grams:")
 _FIELD = re.compile(r"[^ \t\r\n]+")  # a word may hold other white space, such as a no-break space
 
 
@@ -62,7 +62,7 @@ def read_arpa(lines: Iterable[str]) -> NgramModel:
 
 def _weights(fields: list[str], order: int) -> tuple[float, float]:
     log_prob, backoff = float(fields[0]), float(fields[-1]) if len(fields) == order + 2 else 0.0
-    if not (order < len(fields) <= order + 2 and log_prob <= ROUNDING_LOG10 and backoff < math.inf):
+    if not (order < len(fields) <= order + 2 and log_prob <= ROUNDING_LOG10 and backoff < -UNLISTED_LOG10):
         raise ValueError
     return max(log_prob, UNLISTED_LOG10), max(backoff, UNLISTED_LOG10)
 

@@ -6,16 +6,19 @@ from functools import cache
 from lipray.decoding.alphabet import Alphabet
 from lipray.decoding.jsgf import Expansion, Grammar, grammar_error, parse_jsgf
 from lipray.decoding.language import MAX_ARCS, Language, too_large
+from lipray.errors import LiprayError
 
 ACCEPT = 0
-MAX_DEPTH = 300  # about a hundred rules inside one another, and well within Python's stack
 
 
 def grammar_language(text: str, alphabet: Alphabet) -> Language:
     """The sentences of all public rules of a JSGF grammar."""
-    grammar = parse_jsgf(text)
-    network = _Network(grammar, alphabet)
-    start = network.lay(Expansion("choice", tuple(grammar.public)), ACCEPT, depth=0)
+    try:
+        grammar = parse_jsgf(text)
+        network = _Network(grammar, alphabet)
+        start = network.lay(Expansion("choice", tuple(grammar.public)), ACCEPT)
+    except RecursionError:  # Python's stack holds well over a hundred of either
+        raise LiprayError("grammar: its rules or brackets are nested too deeply; flatten them") from None
     return Language.explore(frozenset([start]), network.expand)
 
 
@@ -30,7 +33,7 @@ class _Network:
         self._open_rules: set[str] = set()
         self._steps = 0
 
-    def lay(self, expansion: Expansion, then: int, depth: int) -> int:
+    def lay(self, expansion: Expansion, then: int) -> int:
         """The state from which `expansion` leads to the state `then`."""
         self._count_step()
         match expansion.kind:
@@ -40,29 +43,27 @@ class _Network:
                 return then
             case "sequence":
                 for part in reversed(expansion.parts):
-                    then = self.lay(part, then, depth + 1)
+                    then = self.lay(part, then)
                 return then
             case "choice":
-                return self._state([("", self.lay(part, then, depth + 1)) for part in expansion.parts])
+                return self._state([("", self.lay(part, then)) for part in expansion.parts])
             case "repeat":
                 again = self._state([("", then)])
-                start = self.lay(expansion.parts[0], again, depth + 1)
+                start = self.lay(expansion.parts[0], again)
                 self._arcs[again].append(("", start))
                 return start
             case "rule":
-                return self._lay_rule(expansion.text, expansion.line, then, depth)
+                return self._lay_rule(expansion.text, expansion.line, then)
 
-    def _lay_rule(self, name: str, line: int, then: int, depth: int) -> int:
+    def _lay_rule(self, name: str, line: int, then: int) -> int:
         # A rule that ends in itself meets its own entry here, and so becomes a loop.
         if (name, then) in self._entries:
             return self._entries[name, then]
         if name in self._open_rules:
             raise grammar_error(line, f"{name} may refer to itself only as its last item; use '*' or '+'")
-        if depth > MAX_DEPTH:
-            raise grammar_error(line, f"{name} is nested too deeply in other rules; flatten them")
         entry = self._entries[name, then] = self._state([])
         self._open_rules.add(name)
-        self._arcs[entry].append(("", self.lay(self._rules[name], then, depth + 1)))
+        self._arcs[entry].append(("", self.lay(self._rules[name], then)))
         self._open_rules.remove(name)
         return entry
 

@@ -5,15 +5,17 @@ import io
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 from upath import UPath
 
 from lipray.config.decode import DEFAULT_BOOST, MAX_WEIGHT, DecodeConfig
 from lipray.decoding.arpa import read_arpa
 from lipray.decoding.ngrams import NgramModel
+from lipray.decoding.speller import MAX_CHARACTERS
 from lipray.errors import LiprayError
 from lipray.storage import locate
 
@@ -47,9 +49,10 @@ class Guidance:
         boost: Mapping[str, float] | Iterable[str] | Iterable[tuple[str, float]] = (),
     ) -> None:
         if isinstance(language_model, str):
-            language_model = read_arpa(io.StringIO(language_model))
+            language_model = read_arpa(io.StringIO(language_model, newline=None))
         elif isinstance(language_model, File):
-            language_model = read_arpa(_lines("language_model", language_model))
+            with _opened("language_model", language_model) as file:
+                language_model = read_arpa(file)
         if isinstance(boost, str):
             boost = boost.splitlines()
         entries = boost.items() if isinstance(boost, Mapping) else boost
@@ -57,7 +60,7 @@ class Guidance:
         vars(self).update(
             words=_entries("words", words),
             phrases=_entries("phrases", phrases),
-            grammar="".join(_lines("grammar", grammar)) if isinstance(grammar, File) else grammar,
+            grammar=_text("grammar", grammar) if isinstance(grammar, File) else grammar,
             language_model=language_model,
             language_model_weight=_weight("language_model_weight", language_model_weight, lowest=0),
             word_bonus=_weight("word_bonus", word_bonus),
@@ -107,9 +110,11 @@ class Guidance:
 def _entries(name: str, entries: Iterable[str] | File | None) -> tuple[str, ...] | None:
     if entries is None:
         return None
+    if isinstance(entries, File):
+        entries = _text(name, entries)
     if isinstance(entries, str):
         entries = entries.removeprefix("\ufeff").splitlines()
-    return tuple(map(str.strip, _lines(name, entries) if isinstance(entries, File) else entries))
+    return tuple(map(str.strip, entries))
 
 
 def _weight(name: str, weight: float | None, lowest: float = -MAX_WEIGHT) -> float | None:
@@ -120,11 +125,20 @@ def _weight(name: str, weight: float | None, lowest: float = -MAX_WEIGHT) -> flo
     return float(weight)
 
 
-def _lines(name: str, path: File) -> Iterator[str]:
+def _text(name: str, path: File) -> str:
+    with _opened(name, path) as file:
+        text = file.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise LiprayError(f"{name}: {path} is over the limit of {MAX_CHARACTERS:,} characters; shorten it")
+    return text
+
+
+@contextmanager
+def _opened(name: str, path: File) -> Iterator[TextIO]:
     try:
         with path.open("rb") as file:
             content = gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file
-            yield from io.TextIOWrapper(content, encoding="utf-8-sig")
+            yield io.TextIOWrapper(content, encoding="utf-8-sig")
     except UnicodeDecodeError:
         remedy = "give the ARPA file, not a binary model" if name == "language_model" else "save it as that"
         raise LiprayError(f"{name}: {path} is not UTF-8 text; {remedy}") from None

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from lipray.errors import LiprayError
 
 MAX_CHARACTERS = 1_000_000
-MAX_BRACKET_DEPTH = 50
 
 _LEXEME = re.compile(
     r"""(?P<ignored> \s+ | //[^\n]* | /\*.*?\*/ | \{(?:\\.|[^\\}])*\} | \#JSGF[^;\n]*;? )
@@ -47,10 +46,8 @@ class Grammar:
 
 def parse_jsgf(text: str) -> Grammar:
     if len(text) > MAX_CHARACTERS:
-        raise LiprayError(
-            f"grammar has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}; shorten it"
-        )
-    return _Parser(text.removeprefix("\ufeff")).grammar()
+        raise LiprayError(f"grammar is over the limit of {MAX_CHARACTERS:,} characters; shorten it")
+    return _Parser(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))).grammar()
 
 
 def grammar_error(line: int, problem: str) -> LiprayError:
@@ -97,31 +94,29 @@ class _Parser:
         if name in grammar.rules:
             raise grammar_error(line, f"{name} is defined twice; join the two with '|'")
         self._take("=")
-        grammar.rules[name] = self._choice(depth=0)
+        grammar.rules[name] = self._choice()
         self._take(";", f"';' to end {name} of line {line}")
         if public:
             grammar.public.append(Expansion("rule", text=name, line=line))
 
-    def _choice(self, depth: int) -> Expansion:
-        if depth > MAX_BRACKET_DEPTH:
-            raise grammar_error(self._next.line, f"brackets nest over {MAX_BRACKET_DEPTH} deep; flatten them")
+    def _choice(self) -> Expansion:
         parts = []
         while True:
             weight = float(self._take("weight").text.strip("/f \t")) if self._next.kind == "weight" else 1
-            items = [self._item(depth)]
+            items = [self._item()]
             while self._next.kind in ("word", "quoted", "rule", "(", "["):
-                items.append(self._item(depth))
+                items.append(self._item())
             if weight:
                 parts.append(Expansion("sequence", tuple(items)) if len(items) > 1 else items[0])
             if self._next.kind != "|":
                 return Expansion("choice", tuple(parts))
             self._take("|")
 
-    def _item(self, depth: int) -> Expansion:
+    def _item(self) -> Expansion:
         kind, text, line = self._next
         if kind in ("(", "["):
             self._take(kind)
-            item = self._choice(depth + 1)
+            item = self._choice()
             closing = ")" if kind == "(" else "]"
             self._take(closing, f"{closing!r} to close the {kind!r} of line {line}")
             item = item if kind == "(" else Expansion("choice", (item, NULL))

@@ -1,4 +1,7 @@
-"""Lossless crop encoding: differences between frames and between rows, regrouped, then Zstandard."""
+"""Lossless crop encoding: differences between frames and between rows, regrouped, then Zstandard.
+
+It has no checksum of its own: the Parquet pages that hold it have one.
+"""
 
 import math
 import struct
@@ -15,6 +18,7 @@ MAGIC = b"LRC1"
 HEADER = struct.Struct("<4s3I")  # magic, frames, height, width
 BIAS = 8  # nearly all differences lie between -8 and 7, and so fit a byte's low four bits with this added
 ZSTD = pa.Codec("zstd", compression_level=1)  # what is left is noise, on which higher levels gain nothing
+DAMAGED = "a stored crop is damaged; copy the dataset again, or delete it and extract anew"
 
 
 def encode_crop(pixels: np.ndarray) -> bytes:
@@ -35,19 +39,26 @@ def decode_crop(data: bytes) -> np.ndarray:
 
 def decode_crops(encoded: Sequence[bytes]) -> list[np.ndarray]:
     """However many there are, this is three calls that release the GIL, which training needs for itself."""
-    headers = [HEADER.unpack_from(data) for data in encoded]
-    for magic, *_ in headers:
-        if magic != MAGIC:
-            raise LiprayError(f"crop encoding {magic!r} is unknown to this release; upgrade lipray")
-    shapes = [header[1:] for header in headers]
+    shapes = list(map(_shape, encoded))
     starts = list(accumulate(map(math.prod, shapes), initial=0))
-    # Zstandard reads its frames end to end as one.
-    bodies = ZSTD.decompress(b"".join(data[HEADER.size :] for data in encoded), starts[-1])
+    try:  # Zstandard reads its frames end to end as one
+        bodies = ZSTD.decompress(b"".join(data[HEADER.size :] for data in encoded), starts[-1])
+    except (OSError, MemoryError, OverflowError) as error:  # the last two from a damaged shape
+        raise LiprayError(DAMAGED) from error
     pixels = np.empty(starts[-1], np.uint8)
     _compiled_restore()(np.frombuffer(bodies, np.uint8), np.array(shapes), pixels)
     return [
         pixels[start:end].reshape(shape) for (start, end), shape in zip(pairwise(starts), shapes, strict=True)
     ]
+
+
+def _shape(data: bytes) -> list[int]:
+    if len(data) <= HEADER.size:
+        raise LiprayError(DAMAGED)
+    magic, *shape = HEADER.unpack_from(data)
+    if magic != MAGIC:
+        raise LiprayError(f"crop encoding {magic!r} is unknown to this release; upgrade lipray")
+    return shape
 
 
 def _swap_nibbles(values: np.ndarray) -> None:
