@@ -11,7 +11,7 @@ import pytest
 from lipray.config.crop import CropConfig, Limits
 from lipray.errors import Reason, VideoError
 from lipray.storage import locate, publish
-from lipray.vision import Cropper, video
+from lipray.vision import Cropper, container, playhead
 from support.videos import drawn, numbered, numbers_in, write_video
 
 B_FRAMES = {"g": "25", "bf": "2", "x264-params": "b-adapt=0:scenecut=0:qp=10"}
@@ -31,8 +31,8 @@ CONTAINERS = {
 @pytest.fixture
 def decoded(monkeypatch):
     """The timestamps of the frames decoded so far."""
-    stamps, decode = [], video._decode
-    monkeypatch.setattr(video, "_decode", lambda *args: (stamps.append(f.pts) or f for f in decode(*args)))
+    stamps, decode = [], playhead._decode
+    monkeypatch.setattr(playhead, "_decode", lambda *args: (stamps.append(f.pts) or f for f in decode(*args)))
     return stamps
 
 
@@ -90,9 +90,25 @@ def test_a_long_video_is_refused_before_any_decoding(cropper, tmp_path, decoded,
     path = write_video(tmp_path / name, numbered(100), **CONTAINERS[name])
     error = refusal(cropper, path, max_seconds=3, cropped=True)
     assert (error.reason, decoded) == (Reason.TOO_LONG, [])
-    assert "limit of 3 s" in str(error)
+    assert "limit of 3 s; cut it into parts, or raise limits.max_clip_seconds" in str(error)
     assert len(cropper.crop(path, max_seconds=4, cropped=True).pixels) == 100
     assert len(cropper.crop(path, max_seconds=3, start=1, cropped=True).pixels) == 75
+
+
+def test_a_header_that_understates_the_length_does_not_delay_the_refusal(tmp_path, decoded):
+    joined = BytesIO(write_video(tmp_path / "v.ts", numbered(50)).read_bytes() * 30)  # it states 2 s
+    error = refusal(Cropper(CropConfig(mode="mouth"), None, Limits(max_video_seconds=50)), joined)
+    assert "limits.max_video_seconds" in str(error)
+    assert len(decoded) < 100
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.avi"])
+def test_an_indexed_video_is_not_read_through_to_be_refused(cropper, tmp_path, monkeypatch, name):
+    path = write_video(tmp_path / name, numbered(300), options=B_FRAMES)
+    read, packets = [], container.Container.packets
+    monkeypatch.setattr(container.Container, "packets", lambda c: (read.append(p) or p for p in packets(c)))
+    assert refusal(cropper, path, max_seconds=10).reason == Reason.TOO_LONG
+    assert len(read) < 60
 
 
 def test_two_frames_days_apart_are_refused(cropper, tmp_path):
@@ -217,3 +233,30 @@ def test_memory_besides_the_crop_does_not_grow_with_length(cropper):
         return peak - crop.nbytes
 
     assert overhead(10) < overhead(2) + 2e6  # a second copy of the crops would be 6 MB more
+
+
+def scenes(count):
+    """40 frames of a face, and 35 of nobody."""
+    return [*drawn(), *np.zeros_like(drawn()[:35])] * count
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "v.h264"])
+def test_many_scenes_take_few_openings_and_little_decoding(cropper, tmp_path, decoded, monkeypatch, name):
+    path = write_video(tmp_path / name, scenes(8), options={"preset": "ultrafast", "g": "25"})
+    openings, open_ = [], av.open
+    monkeypatch.setattr(av, "open", lambda *args, **options: openings.append(1) or open_(*args, **options))
+    crop = cropper.crop(path, split=True)
+    assert crop.stretches == tuple(range(first, first + 40) for first in range(0, 600, 75))
+    assert not any(crop.pixels[gap.start : gap.stop].any() for gap in crop.gaps)
+    assert len(openings) <= 4
+    assert len(decoded) < 3 * 600
+
+
+def test_joining_scenes_does_not_copy_their_crops(tmp_path):
+    path = write_video(tmp_path / "v.mp4", scenes(6))
+    cropper = Cropper(CropConfig(size=256))
+    tracemalloc.start()
+    crop = cropper.crop(path, split=True).pixels
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * crop.nbytes

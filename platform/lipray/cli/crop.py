@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from lipray.cli.options import JsonOption
+from lipray.cli.predict import CroppedOption, FaceOption, face_choice
 from lipray.errors import LiprayError
 
 
@@ -14,15 +16,13 @@ def crop(
     out: Annotated[str, Argument(help="Where to write: .png (a sheet of frames), .mp4 or .npy.")],
     start: Annotated[float | None, Option(min=0, help="Seconds into the video.")] = None,
     end: Annotated[float | None, Option(min=0, help="Seconds into the video.")] = None,
-    face: Annotated[str, Option(help="speaking, largest, or a number, 1 being leftmost.")] = "speaking",
-    cropped: Annotated[bool, Option("--cropped", help="The video shows the mouth alone.")] = False,
+    face: FaceOption = None,
+    cropped: CroppedOption = False,
     size: Annotated[int, Option(min=16, max=512, help="The side of the crop in pixels.")] = 96,
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write the mouth crop that a model would see in a video."""
-    from pydantic import ValidationError
-
     from lipray.config.crop import CropConfig
     from lipray.storage import locate, publish, storage_errors
     from lipray.vision import Cropper
@@ -32,10 +32,7 @@ def crop(
     encode = ENCODERS.get(target.suffix.lower())
     if encode is None:
         raise LiprayError(f"{out}: the name must end in one of {', '.join(ENCODERS)}.")
-    try:
-        config = CropConfig.model_validate({"size": size, "face": face})
-    except ValidationError:
-        raise LiprayError(f"--face must be speaking, largest or a number from 1, not {face!r}.") from None
+    config = CropConfig(size=size, face=face_choice(face) or "speaking")
 
     with storage_errors():
         if target.exists() and not force:  # `lipray crop *.mp4` must not destroy the second video

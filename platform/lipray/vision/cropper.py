@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 from typing import IO
@@ -92,6 +92,7 @@ class Cropper:
     ) -> Crop:
         """The mouth from `start` to `end` seconds. `cropped` and `face` override the config for this video.
 
+        `max_seconds` is a clip's limit, in place of that of a whole video.
         With `split`, a face that is gone for long ends a stretch, where otherwise the video is refused.
         A fault of the video raises VideoError; a fault of its storage raises what the storage raised.
         """
@@ -99,14 +100,14 @@ class Cropper:
         if face not in ("speaking", "largest") and not (isinstance(face, int) and face > 0):
             raise LiprayError(f"face must be speaking, largest or a number from 1 (leftmost), not {face!r}.")
         file = locate(source) if isinstance(source, str | os.PathLike | UPath) else source
+        limit_name = "limits.max_clip_seconds" if max_seconds else "limits.max_video_seconds"
         try:
-            span = Span.between(start, end, max_seconds or self.limits.max_video_seconds)
+            span = Span.between(start, end, max_seconds or self.limits.max_video_seconds, limit_name)
             try:
                 return self._crop_file(file, span, cropped or self.config.mode == "mouth", face, split)
             except IsADirectoryError:
                 assert isinstance(file, UPath)
-                side = self.limits.max_frame_side
-                return self._resized(ready.folder_frames(file, start, end, span.max_seconds, side))
+                return self._resized(ready.folder_frames(file, start, end, span, self.limits.max_frame_side))
         except VideoError as error:
             name = source if isinstance(file, UPath) else "The video"
             raise VideoError(error.reason, f"{name}: {error.message}") from None
@@ -117,10 +118,10 @@ class Cropper:
         with reading(file) as reader:
             if ready.is_array(reader):
                 return self._resized(ready.array_frames(reader, span, self.limits.max_frame_side))
-            video = Video(reader, self.limits.max_frame_side)
-            if cropped:
-                return self._resized(picture.whole() for picture in video.pictures(span))
-            return (self._split if split else self._tracked)(video, span, face)
+            with Video(reader, span, self.limits.max_frame_side) as video:
+                if cropped:
+                    return self._resized(picture.whole() for picture in video.pictures())
+                return (self._split if split else self._tracked)(video, face)
 
     def _resized(self, frames: Iterable[np.ndarray | None]) -> Crop:
         """A missing frame repeats the one before it or, at the start, the first that is there."""
@@ -133,18 +134,20 @@ class Cropper:
                 reel.put(len(reel), crop)
         return Crop(reel.pixels(), Quality(0, 0.0, present / len(reel), present / len(reel)))
 
-    def _tracked(self, video: Video, span: Span, face: FaceChoice) -> Crop:
-        scene, reel, last = self._watch(video, span, wait=False)
-        return _cut(video, span, scene, scene.choose(face), reel, last, range(scene.frames))
+    def _tracked(self, video: Video, face: FaceChoice) -> Crop:
+        reel = Reel(self.config.size)
+        take = self._watch(video, 0, reel, wait=False)
+        quality = take.cut(take.scene.choose(face), range(take.scene.frames))
+        return Crop(reel.pixels(), quality)
 
-    def _split(self, video: Video, span: Span, face: FaceChoice) -> Crop:
+    def _split(self, video: Video, face: FaceChoice) -> Crop:
         """Scene after scene, each starting where the one before lost its faces."""
-        shots: dict[int, Crop] = {}
+        reel = Reel(self.config.size)
+        shots: dict[range, Quality] = {}
         at, ended, refusal = 0, False, None
         while not ended:
-            rest = replace(span, first=span.first + at)
-            scene, reel, last = self._watch(video, rest, wait=True)
-            span.check(rest.first + scene.frames)
+            take = self._watch(video, at, reel.after(at), wait=True)
+            scene = take.scene
             ended = not (scene.deserted and scene.faces)
             length = scene.frames if ended else max(scene.frames - self._max_gap - 1, 1)
             try:
@@ -154,64 +157,68 @@ class Cropper:
             else:  # short gaps at the video's own ends are bridged, as they are without splitting
                 start = 0 if not at and track.first <= self._max_gap else track.first
                 stop = length if length - track.last - 1 <= self._max_gap * ended else track.last + 1
-                shots[at + start] = _cut(video, rest, scene, track, reel, last, range(start, stop))
+                shots[range(at + start, at + stop)] = take.cut(track, range(start, stop))
             at += length
         if not shots:
             raise refusal or VideoError(Reason.NO_FACE, NOBODY)
-        return _joined(shots, at)
+        return _joined(reel, shots, at)
 
-    def _watch(self, video: Video, span: Span, wait: bool) -> tuple[Scene, Reel, Picture]:
+    def _watch(self, video: Video, first: int, reel: Reel, wait: bool) -> "_Take":
         """Until the video ends or the scene is deserted; with `wait`, not before a face has come."""
-        reel = Reel(self.config.size)
-        scene = Scene(self._finder, reel, self._max_gap, span.first)
-        for picture in video.pictures(span):
+        scene = Scene(self._finder, reel, self._max_gap, video.span.first + first)
+        for picture in video.pictures(first):
             scene.add(picture)
             if scene.deserted and (scene.faces or not wait):
                 break
-        return scene, reel, picture
+        return _Take(video, first, scene, reel, picture)
 
 
-def _cut(
-    video: Video, span: Span, scene: Scene, track: Track, reel: Reel, last: Picture, frames: range
-) -> Crop:
-    track.finish(last)
-    _film_the_rest(video, span, scene, track, reel, frames)
-    share = sum(map(track.sees, frames)) / len(frames)
-    detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
-    quality = Quality(scene.faces, track.face_pixels, share, share * track.match * detail)
-    return Crop(reel.pixels()[frames.start : frames.stop], quality)
+@dataclass(frozen=True)
+class _Take:
+    """A scene that has been watched. It and its reel count frames from the video's frame `first`."""
+
+    video: Video
+    first: int
+    scene: Scene
+    reel: Reel
+    last_picture: Picture
+
+    def cut(self, track: Track, frames: range) -> Quality:
+        """Leaves that face's crops on the reel."""
+        track.finish(self.last_picture)
+        if missing := [index for index in frames if not (track.filming and track.sees(index))]:
+            self._film_again(track, missing)
+        share = sum(map(track.sees, frames)) / len(frames)
+        detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
+        return Quality(self.scene.faces, track.face_pixels, share, share * track.match * detail)
+
+    def _film_again(self, track: Track, missing: list[int]) -> None:
+        """Decode what could not be cropped in passing; keeping those frames could take gigabytes."""
+        pictures = self.video.pictures(self.first + missing[0], self.first + missing[-1] + 1)
+        for index, picture in enumerate(pictures, missing[0]):
+            if not (track.filming and track.sees(index)):
+                pose = track.pose_at(index)
+                self.reel.cut(index, self.reel.region(picture, pose), pose)
+        crops = self.reel.pixels()
+        for index in missing:
+            if not track.sees(index) and self.scene.usurped(track, index):
+                crops[index] = crops[index - 1 if index > track.first else track.first]
 
 
-def _joined(shots: dict[int, Crop], frames: int) -> Crop:
-    """Each shot is keyed by its first frame."""
-    first, *_ = crops = list(shots.values())
-    if len(first.pixels) == frames:
-        return first
-    pixels = np.zeros((frames, *first.pixels.shape[1:]), np.uint8)
-    for start, crop in shots.items():
-        pixels[start : start + len(crop.pixels)] = crop.pixels
-    lengths = [len(crop.pixels) for crop in crops]
-    figures = [(each.quality.face_pixels, each.quality.tracked_share, each.quality.score) for each in crops]
+def _joined(reel: Reel, shots: dict[range, Quality], frames: int) -> Crop:
+    if range(frames) in shots:
+        return Crop(reel.pixels(), shots[range(frames)])
+    if len(reel) < frames:
+        reel.put(frames - 1, np.zeros((reel.size, reel.size), np.uint8))
+    gaps = tuple(map(range, [0, *(shot.stop for shot in shots)], [*(shot.start for shot in shots), frames]))
+    pixels = reel.pixels()
+    for gap in gaps:
+        pixels[gap.start : gap.stop] = 0  # a face that was not chosen may have been filmed here
+    lengths = list(map(len, shots))
+    figures = [(each.face_pixels, each.tracked_share, each.score) for each in shots.values()]
     width, share, score = np.average(figures, axis=0, weights=lengths).tolist()
-    quality = Quality(max(crop.quality.faces for crop in crops), width, share * sum(lengths) / frames, score)
-    stops = [start + length for start, length in zip(shots, lengths, strict=True)]
-    return Crop(pixels, quality, tuple(map(range, [0, *stops], [*shots, frames])))
-
-
-def _film_the_rest(video: Video, span: Span, scene: Scene, track: Track, reel: Reel, frames: range) -> None:
-    """Decode again what could not be cropped in passing; keeping those frames could take gigabytes."""
-    missing = [index for index in frames if not (track.filming and track.sees(index))]
-    if not missing:
-        return
-    again = replace(span, first=span.first + missing[0], stop=span.first + missing[-1] + 1)
-    for index, picture in enumerate(video.pictures(again), missing[0]):
-        if not (track.filming and track.sees(index)):
-            pose = track.pose_at(index)
-            reel.cut(index, reel.region(picture, pose), pose)
-    crops = reel.pixels()
-    for index in missing:
-        if not track.sees(index) and scene.usurped(track, index):
-            crops[index] = crops[index - 1 if index > track.first else track.first]
+    faces = max(each.faces for each in shots.values())
+    return Crop(pixels, Quality(faces, width, share * sum(lengths) / frames, score), gaps)
 
 
 @cache

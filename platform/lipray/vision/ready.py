@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from math import floor
 from tokenize import TokenError
 from typing import IO
@@ -24,14 +25,12 @@ MAX_ARRAY_SIDE = 1024  # no mouth is stored larger, and a small .npz could unpac
 
 
 def is_array(reader: Reader) -> bool:
-    reader.seek(0)
-    return (reader.read(len(NPY_MAGIC)) or b"").startswith((NPY_MAGIC, ZIP_MAGIC))
+    return reader.head(len(NPY_MAGIC)).startswith((NPY_MAGIC, ZIP_MAGIC))
 
 
 def array_frames(reader: Reader, span: Span, max_side: int) -> Iterator[np.ndarray]:
     """(height, width) frames of a .npy file, or of `data` in a .npz file."""
-    reader.seek(0)
-    zipped = reader.read(len(ZIP_MAGIC)) == ZIP_MAGIC
+    zipped = reader.head(len(ZIP_MAGIC)) == ZIP_MAGIC
     reader.seek(0)
     try:
         file = _unzip(reader) if zipped else reader
@@ -70,7 +69,7 @@ def _read_frames(file: IO[bytes], span: Span, max_side: int) -> Iterator[np.ndar
 
 
 def folder_frames(
-    folder: UPath, start: float | None, end: float | None, max_seconds: float, max_side: int
+    folder: UPath, start: float | None, end: float | None, span: Span, max_side: int
 ) -> Iterator[np.ndarray | None]:
     """(height, width) frames, or None for a missing one. The frame at t seconds is floor(25 t) + 1."""
     files = {int(path.stem): path for path in folder.iterdir() if re.fullmatch(r"\d+\.jpg", path.name)}
@@ -79,7 +78,7 @@ def folder_frames(
     first = min(files) if start is None else floor(start * FPS + 1e-6) + 1
     stop = max(files) + 1 if end is None else max(floor(end * FPS + 1e-6) + 1, first + 1)
     present = [number for number in files if first <= number < stop]
-    span = Span(first - 1, stop - 1, max_seconds)
+    span = replace(span, first=first - 1, stop=stop - 1)
     if not present:
         raise span.past_the_end()
     span.check(max(present))

@@ -1,5 +1,8 @@
 """Where crops are collected."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from lipray.vision.geometry import CROP_SIDE, Pose
@@ -15,12 +18,20 @@ class Reel:
     def __init__(self, size: int) -> None:
         self.size = size
         self._bytes = bytearray()
+        self._first = 0
 
     def __len__(self) -> int:
-        return len(self._bytes) // self.size**2
+        return len(self._bytes) // self.size**2 - self._first
+
+    def after(self, frames: int) -> Self:
+        """The rest of this same reel, counted from 0."""
+        rest = copy(self)
+        rest._first += frames
+        return rest
 
     def put(self, index: int, crop: np.ndarray) -> None:
-        area = self.size**2
+        """Frames that are skipped are black."""
+        area, index = self.size**2, self._first + index
         if (skipped := index * area - len(self._bytes)) > 0:
             self._bytes += bytes(skipped)
         self._bytes[index * area : (index + 1) * area] = crop.data
@@ -41,4 +52,4 @@ class Reel:
         return Plane(self.pixels()[index].copy(), self.size / CROP_SIDE, 0, centre, limited=False)
 
     def pixels(self) -> np.ndarray:
-        return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)
+        return np.frombuffer(self._bytes, np.uint8).reshape(-1, self.size, self.size)[self._first :]

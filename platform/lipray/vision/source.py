@@ -25,16 +25,17 @@ class Span:
     first: int
     stop: int | None
     max_seconds: float
+    limit_name: str
 
     @classmethod
-    def between(cls, start: float | None, end: float | None, max_seconds: float) -> Self:
+    def between(cls, start: float | None, end: float | None, max_seconds: float, limit_name: str) -> Self:
         start = start or 0
         if not isfinite(start) or not isfinite(end or 0):
             raise LiprayError(f"start and end must be numbers of seconds, not {start} and {end}.")
         if start < 0 or (end is not None and end <= start):
             raise VideoError(Reason.EMPTY, f"start {start:g} and end {end} enclose nothing; correct them.")
         first = round(start * FPS)
-        return cls(first, None if end is None else max(round(end * FPS), first + 1), max_seconds)
+        return cls(first, None if end is None else max(round(end * FPS), first + 1), max_seconds, limit_name)
 
     def count(self, total: float) -> float:
         """How many frames it takes from a video of `total`."""
@@ -45,10 +46,8 @@ class Span:
 
     def check(self, total: float) -> None:
         if not self.allows(total):
-            raise VideoError(
-                Reason.TOO_LONG,
-                f"longer than the limit of {self.max_seconds:g} s; give a start and an end, or raise it.",
-            )
+            remedy = f"cut it into parts, or raise {self.limit_name}"
+            raise VideoError(Reason.TOO_LONG, f"longer than the limit of {self.max_seconds:g} s; {remedy}.")
 
     def past_the_end(self) -> VideoError:
         return VideoError(Reason.EMPTY, f"no frames from {self.first / FPS:g} s on; check start and end.")
@@ -70,7 +69,7 @@ class Reader(io.RawIOBase):
     that a file is judged by its content alone.
     """
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: "IO[bytes] | Reader") -> None:
         self._file = file
         self._position = 0
         self.failure: BaseException | None = None
@@ -88,12 +87,16 @@ class Reader(io.RawIOBase):
         self._position = max(offset + (0, self._position, self.size)[whence], 0)
         return self._position
 
+    def head(self, size: int) -> bytes:
+        self.seek(0)
+        return self.read(size) or b""
+
     def readinto(self, buffer: Any) -> int:
         if self.failure or self._position >= self.size:
             return 0
         try:
             self._file.seek(self._position)
-            data = self._file.read(len(buffer))
+            data = self._file.read(len(buffer)) or b""
         except BaseException as failure:  # Ctrl-C too
             self.failure = failure
             return 0
