@@ -108,3 +108,20 @@ def test_the_verb_takes_a_boost_with_its_weight(bundle, tmp_path, capsys, monkey
     with pytest.raises(typer.Exit):
         predict("model", ["a.npy"], phrases="phrases.txt", boost=[f"{word}:50"], as_json=True)
     assert json.loads(capsys.readouterr().out)["text"] == word
+
+
+def test_the_verb_prints_videos_in_order_though_it_reads_them_side_by_side(
+    bundle, reader, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    bundle.write(locate(tmp_path / "model"))
+    contents = [video(talking(), talking()), ready_crop(), video(), ready_crop(10, 1)] * 2
+    paths = [str(tmp_path / str(number)) for number in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        locate(path).write_bytes(content)
+    with pytest.raises(typer.Exit):
+        predict(str(tmp_path / "model"), paths, as_json=True)
+    rows = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(row["video"], row["text"]) for row in rows] == [
+        (path, reader.predict(path).text) for path in paths
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from threading import Lock
+from threading import local
 from typing import Self
 
 import numpy as np
@@ -29,6 +29,8 @@ Score = Callable[[np.ndarray, Span | None], np.ndarray]
 
 
 class Recognizer:
+    """Threads can share one, and then read videos side by side."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -48,8 +50,7 @@ class Recognizer:
         face_models = FaceModels.from_files(files) if (files := bundle.part(FACE_MODELS)) else None
         self.build_cropper = partial(Cropper, about.crop, face_models, limits or Limits())
         """Can be pickled, to crop in another process what `read` then reads."""
-        self.cropper = self.build_cropper()
-        self._cropping = Lock()
+        self._thread = local()
 
     @classmethod
     def load(
@@ -70,6 +71,14 @@ class Recognizer:
         """What each column of `log_probs` stands for. A sentence model's first is the CTC blank."""
         return self.about.labels
 
+    @property
+    def cropper(self) -> Cropper:
+        """This thread's own."""
+        if not hasattr(self._thread, "cropper"):
+            self._thread.cropper = self.build_cropper()
+        own: Cropper = self._thread.cropper
+        return own
+
     def predict(
         self,
         video: Source,
@@ -82,8 +91,7 @@ class Recognizer:
         guidance: Guidance | None = None,
     ) -> Result:
         """Read a video: a path, an s3:// URI or a binary file. Raises VideoError if it shows no mouth."""
-        with self._cropping:
-            crop = self.cropper.crop(video, face=face, cropped=cropped, split=True)
+        crop = self.cropper.crop(video, face=face, cropped=cropped, split=True)
         return self.read(crop, boundary=boundary, beam_width=beam_width, n_best=n_best, guidance=guidance)
 
     def read(

@@ -1,5 +1,7 @@
 """The `lipray` program."""
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -57,6 +59,10 @@ app.add_typer(cluster.app, name="cluster")
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as Ctrl-C does
+    # Importing torch and Ray makes a great many objects. Searching them for cycles, again and again as they
+    # come and once more at exit, took a quarter of a short command.
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)
     try:
         with s3_errors():
             app(prog_name="lipray")

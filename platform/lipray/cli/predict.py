@@ -1,10 +1,14 @@
 """The verb that reads videos without Ray."""
 
 import json
+import signal
 import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import asdict
 from textwrap import indent
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import typer
 
@@ -14,6 +18,11 @@ from lipray.errors import LiprayError, VideoError
 if TYPE_CHECKING:
     from lipray.config.crop import FaceChoice
     from lipray.decoding import Guidance
+    from lipray.transcript import Result
+
+Outcome = TypeVar("Outcome")
+
+MOST_AT_ONCE = 4  # videos; each one's crops are held in memory
 
 FaceOption = Annotated[
     str | None, typer.Option(help="Whom to read: speaking, largest, or a number, 1 being leftmost.")
@@ -62,20 +71,41 @@ def predict(
     guidance = guidance_of(phrases, words, grammar, boost)
     options: dict[str, Any] = {"face": face_choice(face), "cropped": cropped, "boundary": boundary}
     reader = Recognizer.load(model, device, trust_code=trust_code)
-    failed = False
-    for video in videos:
+
+    def read(video: str) -> "Result | VideoError":
         try:
-            result = reader.predict(video, beam_width=beam_width, n_best=n_best, guidance=guidance, **options)
+            return reader.predict(video, beam_width=beam_width, n_best=n_best, guidance=guidance, **options)
         except VideoError as error:
-            print(f"error: {error}", file=sys.stderr)
+            return error.with_traceback(None)
+
+    failed = False
+    for video, result in zip(videos, _side_by_side(read, videos), strict=True):
+        if isinstance(result, VideoError):
+            print(f"error: {result}", file=sys.stderr)
             failed = True
-            continue
-        if form == "json":
+        elif form == "json":
             print(json.dumps({"video": video} | asdict(result)), flush=True)
         else:
             prefix = f"{video}: " if len(videos) > 1 else ""
             print(indent(WRITERS[form](result), prefix), end="", flush=True)
     raise typer.Exit(int(failed))
+
+
+def _side_by_side(read: Callable[[str], Outcome], videos: list[str]) -> Iterator[Outcome]:
+    """In order."""
+    import torch
+
+    cores = torch.get_num_threads()
+    if (threads := min(cores, len(videos), MOST_AT_ONCE)) == 1:
+        yield from map(read, videos)
+        return
+    with ExitStack() as stack:
+        # Ctrl-C would wait for each thread to finish its video, and there is nothing to clean up.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, signal.SIG_DFL))
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,))
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield from pool.map(read, videos)
 
 
 def guidance_of(

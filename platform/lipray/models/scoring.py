@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from threading import Lock
 
 import numpy as np
@@ -36,7 +37,7 @@ class Scorer:
         if compiled:
             self.network.fuse(backend=False)
         self.recordings = Recordings(self._record) if device.type == "cuda" and network.recordable else None
-        self.lock = Lock()
+        self.lock = Lock() if device.type == "cuda" else nullcontext()  # recordings reuse their buffers
 
     @torch.inference_mode()
     def __call__(
