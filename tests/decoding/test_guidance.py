@@ -91,8 +91,8 @@ def test_no_match_is_an_empty_list_only_when_no_sentence_fits():
         pytest.param(f"public <a> = {'(' * 999}x{')' * 999};", "nested too deeply", id="brackets"),
         pytest.param(
             "public "
-            + "".join(f"<r{n}> = {'(' * 49}<r{n + 1}>{')' * 49};" for n in range(6))
-            + f"<r6> = {'[x ' * 49}{']*' * 49};",
+            + "".join(f"<r{n}> = {'(' * 49}<r{n + 1}>{')' * 49};" for n in range(5))
+            + f"<r5> = {'(' * 40}<r6>{')' * 40}; <r6> = {'[x ' * 49}{']*' * 49};",
             "nested too deeply",
             id="both",
         ),
