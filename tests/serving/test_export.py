@@ -8,6 +8,7 @@ from lipray.cli.export import export
 from lipray.models.inputs import word_flags
 from lipray.storage import locate
 from support.bundles import TINY, untrained_bundle
+from support.needs import ROOT
 
 MODELS = {
     "sentence": {"input": {"resize": 48, "window": 16}},
@@ -16,7 +17,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("task", MODELS)
-def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path, monkeypatch):
+def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -27,6 +28,8 @@ def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path
         Recognizer.load(tmp_path / "bundle", precision="fp32"),
     )
 
+    assert f"Exporting {tmp_path / 'bundle'}" in capsys.readouterr().err
+    assert str(ROOT).encode() not in (tmp_path / "model.onnx").read_bytes()
     assert tuple(json.loads(session.get_modelmeta().custom_metadata_map["labels"])) == reader.labels
     for lengths in ([31, 12, 5], [6]):
         crops = np.random.default_rng(0).integers(0, 256, (len(lengths), max(lengths), 96, 96), np.uint8)
@@ -39,9 +42,9 @@ def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path
             np.testing.assert_allclose(got[: len(expected)], expected, atol=1e-3)
 
 
-def test_a_missing_extra_is_installed_from_the_checkout(monkeypatch):
+def test_missing_packages_are_named(monkeypatch):
     monkeypatch.setattr("lipray.cli.export.find_spec", lambda name: None)
-    with pytest.raises(LiprayError, match=r"pip install '\.\[onnx\]'"):
+    with pytest.raises(LiprayError, match="pip install onnx onnxscript"):
         export("anything", "model.onnx")
 
 

@@ -1,5 +1,6 @@
 """The verb that takes a model to other runtimes."""
 
+import json
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -16,16 +17,23 @@ def export(
 ) -> None:
     """Write a model's network as ONNX: crops of any number and length in, log-probabilities out."""
     if not find_spec("onnxscript"):
-        raise LiprayError("exporting needs the onnx extra; in lipray's checkout, run pip install '.[onnx]'")
+        raise LiprayError("exporting needs two more packages; run pip install onnx onnxscript")
 
     from lipray.bundles.bundle import Bundle
     from lipray.bundles.registry import resolve
-    from lipray.models.export import to_onnx
+    from lipray.progress import console
     from lipray.storage import locate, publish
 
     if (target := locate(out)).exists():
         raise LiprayError(f"{out} exists; name a new file")
-    bundle = Bundle.read(resolve(model))
+    bundle = Bundle.read(source := resolve(model))
     about = bundle.manifest
-    publish(target, to_onnx(bundle.network(trust_code), about.crop.size, about.labels), replace=False)
+    console.print(
+        f"Exporting {source}"
+    )  # a name stands for its promoted version, which may not be the newest
+
+    from lipray.models.export import to_onnx
+
+    metadata = {"labels": json.dumps(about.labels), "crop": about.crop.model_dump_json()}
+    publish(target, to_onnx(bundle.network(trust_code), about.crop.size, metadata), replace=False)
     print(f"ONNX model: {target}")

@@ -1,9 +1,8 @@
 """A network as ONNX, with its preprocessing inside."""
 
-import json
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import cv2
 import numpy as np
@@ -41,8 +40,7 @@ class FromCrops(nn.Module):
         return logits.log_softmax(-1)
 
 
-def to_onnx(network: Network, side: int, labels: Sequence[str]) -> bytes:
-    """The labels go in its metadata, as a JSON list."""
+def to_onnx(network: Network, side: int, metadata: Mapping[str, str]) -> bytes:
     inputs = {"crops": torch.zeros(2, 9, side, side, dtype=torch.uint8), "lengths": torch.tensor([9, 7])}
     shapes = [{0: "batch", 1: "frames"}, {0: Dim.DYNAMIC}]
     if network.config.boundaries:
@@ -65,5 +63,7 @@ def to_onnx(network: Network, side: int, labels: Sequence[str]) -> bytes:
             "train with a convolutional one, or serve this model with lipray serve"
         ) from error
     assert program
-    program.model.metadata_props["labels"] = json.dumps(list(labels))
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # a stack trace, with this machine's paths
+    program.model.metadata_props.update(metadata)
     return bytes(program.model_proto.SerializeToString())
