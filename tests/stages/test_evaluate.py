@@ -120,6 +120,8 @@ def test_the_verb_takes_the_newest_version_a_baseline_and_a_file_for_faces(
     assert "data:image" in (tmp_path / "faces.html").read_text()
     assert not any("data:image" in page.read_text() for page in storage.rglob("*.html"))
     assert "models/tiny/v1\n" in lipray_evaluate("--model", storage / "models/tiny/v1")
+    assert f"Report: {tmp_path / 'copy.html'}\n" in lipray_evaluate("--out", tmp_path / "copy.html")
+    assert "<title>tiny/v2" in (tmp_path / "copy.html").read_text()
     assert readings == ["tiny/v2", "tiny/v1"]
 
 

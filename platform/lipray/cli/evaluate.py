@@ -29,6 +29,9 @@ def evaluate(
         str | None,
         typer.Option(metavar="MODEL", help="Another model, whose accuracy ranks the words by difficulty."),
     ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Also write the report here, to open or pass on.")
+    ] = None,
     faces: Annotated[
         str | None,
         typer.Option(metavar="FILE.html", help="Also write a report that shows the worst clips' faces."),
@@ -42,7 +45,9 @@ def evaluate(
     settings, resources = load_job(recipe, overrides, cluster)
 
     from lipray.shards.dataset import Dataset, dataset_folder
+    from lipray.storage import publish
 
+    plain = _page_file(out, "--out") if out else None
     copy = _outside_storage(faces, settings) if faces else None
     dataset = Dataset.open(dataset_folder(settings.storage, settings.name))
 
@@ -52,12 +57,14 @@ def evaluate(
     done = stage.evaluate(
         settings, resources, dataset, bundle, split=split, baseline=other, faces=copy, trust_code=trust_code
     )
+    if plain:
+        publish(plain, done.page.read_bytes())
     if as_json:
         files = {"report": str(done.page), "json": str(done.json), "faces": str(copy) if copy else None}
         counts = {"clips": done.report.clips, "rejected": sum(done.report.rejected.values())}
         print(json.dumps({"model": str(bundle), "metrics": done.metrics} | counts | files))
         return
-    print(f"Model: {bundle}{'' if model else ' (the newest version)'}", done.summary(), sep="\n")
+    print(f"Model: {bundle}{'' if model else ' (the newest version)'}", done.summary(plain), sep="\n")
     if copy:
         print(f"With faces: {copy} (lipray clean will not delete it)")
 
@@ -74,12 +81,18 @@ def _find(model: str | None, recipe: "Recipe") -> "UPath":
     return registry.folder / versions[-1]
 
 
+def _page_file(file: str, option: str) -> "UPath":
+    from lipray.storage import locate
+
+    if not file.lower().endswith((".html", ".htm")):
+        raise LiprayError(f"{option} names the file to write, and {file} does not end in .html")
+    return locate(file)
+
+
 def _outside_storage(file: str, recipe: "Recipe") -> "UPath":
     from lipray.storage import locate
 
-    path = locate(file)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise LiprayError(f"--faces names the file to write, and {file} does not end in .html")
+    path = _page_file(file, "--faces")
     if str(path.resolve()).startswith(f"{locate(recipe.storage).resolve() / 'reports'}/"):
         raise LiprayError(
             f"the stored reports never show faces; give --faces a file outside {recipe.storage}/reports"

@@ -19,6 +19,7 @@ from lipray.storage import locate, publish, storage_errors
 from lipray.tuning.leaderboard import Leaderboard
 
 OUTCOMES = "clips.parquet"
+COPY_HINT = "For a copy that a browser opens, give lipray evaluate --out report.html"
 SPLIT_NAMES: dict[Split, str] = {"train": "Training", "val": "Validation", "test": "Test"}
 
 
@@ -36,15 +37,17 @@ class Evaluation:
     def metrics(self) -> dict[str, float]:
         return {f"{self.report.split}_{name}": rate.value for name, rate in self.report.figures.items()}
 
-    def summary(self) -> str:
-        report = self.report
+    def summary(self, copy: UPath | None = None) -> str:
+        """`copy` is one of the page, to be named in its place."""
+        report, page = self.report, copy or self.page
         rate, rejected = report.figures[report.main_figure], sum(report.rejected.values())
         figure = (
             f"{SPLIT_NAMES[report.split]} {FIGURE_NAMES[report.main_figure]}: {rate.value:.1%} "
             f"(95% interval {rate.low:.1%} to {rate.high:.1%}) on {report.clips:,} clips"
         )
         note = f", of which {rejected:,} rejected and counted as wrong" if rejected else ""
-        return "\n".join([figure + note, *report.remarks, f"Report: {self.page}"])
+        hints = [COPY_HINT] if page.protocol == "s3" else []
+        return "\n".join([figure + note, *report.remarks, f"Report: {page}", *hints])
 
 
 def evaluate(
