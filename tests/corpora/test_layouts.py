@@ -264,6 +264,7 @@ def test_refused_access_fails_the_listing_by_name(s3, monkeypatch):
     )
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert f"LiprayError: Cannot read {s3}" in error
+    assert "\nCheck data.source and the AWS credentials." in error
 
 
 def test_listing_opens_no_video_and_loads_no_decoder(tmp_path):

@@ -22,7 +22,7 @@ from lipray.shards.holds import hold
 from lipray.stages import extract as stage
 from lipray.stages.clean import clean
 from lipray.stages.extract_plan import fault_of_listing
-from lipray.stages.extract_worker import Job, make_shard
+from lipray.stages.extract_worker import Job, hash_files, make_shard
 from lipray.storage import locate, publish
 from lipray.vision import Cropper, mouth_crop
 from support.cropping import Corpus, ScriptedCropper, pixels_of
@@ -251,6 +251,16 @@ def test_a_storage_failure_fails_the_job_and_blames_no_clip(corpus, act, words):
 def test_a_directory_that_a_worker_cannot_see_is_refused(local):
     with pytest.raises(LiprayError, match="s3://… or a shared mount"):
         make_shard(Job(local.recipe(), locate(local.storage), b""), [])
+
+
+def test_a_video_that_a_worker_cannot_see_to_hash_names_the_remedy(tmp_path):
+    with pytest.raises(LiprayError, match=r"talk\.mp4 was listed, .* s3://… or a shared mount"):
+        hash_files([str(tmp_path / "talk.mp4")])
+
+
+@pytest.mark.filterwarnings("error:The maximum number of concurrent tasks")
+def test_more_workers_than_work_is_no_cause_for_a_warning():
+    assert list(stage.spread(abs, [-1], workers=8)) == [1]
 
 
 def test_a_bucket_that_is_not_there_fails_the_job_plainly(corpus):

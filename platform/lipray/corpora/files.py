@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from stat import S_ISREG
 from typing import Any
 
-from lipray.errors import LiprayError
+from lipray.errors import LiprayError, s3_errors
 from lipray.storage import Location, locate
 
 VIDEO_SUFFIXES = (
@@ -27,17 +27,14 @@ _MAX_FOLDERS_LISTED_SINGLY = 64
 @contextmanager
 def reading(source: str) -> Iterator[None]:
     """A source that cannot be read fails the job by name: it says nothing about any clip."""
-    storage_errors: tuple[type[Exception], ...] = (OSError,)
-    if source.startswith("s3://"):
-        from botocore.exceptions import BotoCoreError
-
-        storage_errors = (OSError, BotoCoreError)
     try:
-        yield
+        with s3_errors():
+            yield
     except FileNotFoundError as error:
         raise LiprayError(f"{error.filename or source} does not exist. Check data.source.") from error
-    except storage_errors as error:
-        raise LiprayError(f"Cannot read {source}: {error}. Check data.source and access to it.") from error
+    except OSError as error:
+        access = "the AWS credentials" if source.startswith("s3://") else "access to it"
+        raise LiprayError(f"Cannot read {source}: {error}\nCheck data.source and {access}.") from error
 
 
 def absolute(location: Location) -> str:

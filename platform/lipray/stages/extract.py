@@ -21,7 +21,7 @@ from lipray.corpora import Clip
 from lipray.corpora.grid import UNSEEN_SPEAKERS
 from lipray.corpora.splits import assign_splits, possible_copies, repeated_in_test
 from lipray.errors import LiprayError
-from lipray.progress import progress_bar
+from lipray.progress import console, progress_bar
 from lipray.shards.commit import commit
 from lipray.shards.dataset import Dataset, dataset_folder
 from lipray.shards.files import (
@@ -73,7 +73,8 @@ def extract(recipe: Recipe, cluster: Cluster) -> Extraction:
     """Bring the recipe's dataset up to date with its corpus. Call it inside `ray_session()`."""
     folder = dataset_folder(recipe.storage, recipe.name)
     workers, data = cluster.extract.workers, _as_split(recipe.data)
-    clips = storable_clips(recipe)
+    with console.status("Listing the clips"):
+        clips = storable_clips(recipe)
     with storage_errors(), hold(folder, "extract"):
         current = Dataset.find(folder)
         clips = assign_splits(
@@ -107,9 +108,7 @@ def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | N
     known = json.loads((folder / FILE_HASHES).read_bytes()) if (folder / FILE_HASHES).exists() else {}
     digests = {path: known[key] for path, key in keys.items() if key in known}
     if new := sorted(paths - digests.keys()):
-        groups = [
-            new[first : first + FILES_PER_HASH_TASK] for first in range(0, len(new), FILES_PER_HASH_TASK)
-        ]
+        groups = [new[at : at + FILES_PER_HASH_TASK] for at in range(0, len(new), FILES_PER_HASH_TASK)]
         with progress_bar("Looking for copies", len(paths)) as show:
             for found in spread(hash_files, groups, workers):
                 digests |= found

@@ -60,7 +60,18 @@ def make_shard(job: Job, orders: Sequence[Order]) -> Finished:
 
 
 def hash_files(paths: Sequence[str]) -> dict[str, str]:
-    return {path: _hash(locate(path)) for path in paths}
+    try:
+        return {path: _hash(locate(path)) for path in paths}
+    except FileNotFoundError as error:
+        raise _vanished(error.filename or str(error)) from error
+
+
+def _vanished(path: str) -> LiprayError:
+    """The driver saw it, so this is no fault of the clip's."""
+    return LiprayError(
+        f"{path} was listed, but a worker cannot find it. If it was removed, extract again; "
+        "on a cluster, put the videos on s3://… or a shared mount"
+    )
 
 
 def _hash(path: UPath) -> str:
@@ -89,11 +100,8 @@ def _decode(job: Job, clip: Clip, key: str) -> tuple[CropFacts, bytes]:
             clip.path, start=clip.start, end=clip.end, cropped=clip.cropped, max_seconds=max_seconds
         )
     except VideoError as error:
-        if error.reason is Reason.MISSING:  # the driver saw it, so this is no fault of the clip's
-            raise LiprayError(
-                f"{clip.path} was listed, but a worker cannot find it. If it was removed, extract again; "
-                "on a cluster, put the videos on s3://… or a shared mount"
-            ) from error
+        if error.reason is Reason.MISSING:
+            raise _vanished(clip.path) from error
         raise
     pixels, quality = crop.pixels, crop.quality
     figures = quality.faces, quality.face_pixels, quality.tracked_share, quality.score

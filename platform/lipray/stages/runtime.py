@@ -80,8 +80,9 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "
     from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
 
     source = ShardSource(paths, columns)
+    blocks = max(len(paths), 1)
     shards: Dataset = ray.data.read_datasource(
-        source, num_cpus=0, concurrency=4, override_num_blocks=max(len(paths), 1), label_selector=this_node()
+        source, num_cpus=0, concurrency=min(blocks, 4), override_num_blocks=blocks, label_selector=this_node()
     )
     # Each training worker has a stream of its own, which must leave room for the others.
     shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(

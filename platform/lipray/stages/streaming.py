@@ -80,7 +80,8 @@ def spread(
             backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY,
             [backpressure_policy.ConcurrencyCapBackpressurePolicy],
         )
-    pool = ray.data.TaskPoolStrategy(size=workers or in_flight)
+    most = workers or in_flight
+    pool = ray.data.TaskPoolStrategy(size=most and min(most, len(works)))  # it warns of room to spare
     results = queue.map_batches(
         call, batch_size=None, batch_format="pyarrow", compute=pool, resources=resources
     )
