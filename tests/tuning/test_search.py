@@ -26,6 +26,17 @@ def no_timing(monkeypatch, request):
         monkeypatch.setattr(Stopwatch, "ratio", lambda self, network: network.config.backend.growth / 16)
 
 
+@pytest.mark.parametrize("budget", [{"space": RATES, "trials": 2}, {"space": {SE: {"grid": [True, False]}}}])
+def test_progress_counts_ended_trials_and_the_epochs_of_running_ones(tmp_path, flashing, budget):
+    (contest,) = contests(open_search(tmp_path, flashing, budget | {"epochs": 4}))
+    assert contest.has_work()
+    assert contest.share_done() == 0
+    finish(contest, contest.take(), 0.5)
+    assert contest.has_work()
+    contest.record(contest.take(), {"epoch": 1, "loss": 1, "val_loss": 1, "val_error": 0.5})
+    assert contest.share_done() == (1 + 1 / 4) / 2
+
+
 def test_a_stage_starts_from_the_last_winner_and_does_not_train_it_again(tmp_path, flashing):
     stages = [{"space": {GROWTH: {"grid": [8, 12, 20]}}}, {"space": {SE: {"grid": [True, False]}}}]
     search = open_search(tmp_path, flashing, {"stages": stages, "epochs": 2})

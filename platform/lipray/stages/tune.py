@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,13 +20,14 @@ from lipray.bundles.assembly import check_decoding
 from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
 from lipray.errors import cause_in
-from lipray.progress import console
+from lipray.progress import console, progress_bar
 from lipray.shards.dataset import Dataset
-from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
+from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips, warm_up
 from lipray.tuning.contest import Contest
 from lipray.tuning.leaderboard import LEADERBOARD, Leaderboard, Trial
 from lipray.tuning.search import Search
 
+Show = Callable[[int, str], None]
 RUNGS = 2  # before a trial's end, by default
 ENDLESS = 10**6  # epochs: a trial ends by itself, and searched lengths may differ
 TUNE_ENVIRONMENT = {
@@ -72,14 +74,17 @@ def tune(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Tuning:
             if contest.has_work():
                 console.print(f"Searching stage {number} of {len(stages)}: {', '.join(stage.space)}")
                 (search.folder / LEADERBOARD).unlink(missing_ok=True)  # it marks a search that has ended
-                shared = shared or share_clips(search.base, seating)
-                _hold(contest, seating, shared)
+                with progress_bar("Searching", 100) as show:
+                    show(0, "starting")
+                    with warm_up(seating):
+                        shared = shared or share_clips(search.base, seating)
+                    _hold(contest, seating, shared, show)
             if not search.best(before_stage=number + 1):
                 raise search.give_up()
         return Tuning(*search.conclude(), search.winner_file, search.page)
 
 
-def _hold(contest: Contest, seating: Seating, shared: list[Any]) -> None:
+def _hold(contest: Contest, seating: Seating, shared: list[Any], show: Show) -> None:
     search, deadline, running = contest.search, contest.deadline, dict[str, Trial]()
     runner = ray_tune.with_parameters(TrialRunner, bench=search.bench, seating=seating, shared=shared)
     # By default, Tune would start each process only when the one before it is up.
@@ -95,7 +100,7 @@ def _hold(contest: Contest, seating: Seating, shared: list[Any]) -> None:
             num_samples=-1,
             scheduler=_asha(contest) if search.config.asha else None,
             stop=lambda trial_id, result: time.monotonic() >= deadline,
-            callbacks=[_Recorder(contest, running)],
+            callbacks=[_Recorder(contest, running, show)],
             reuse_actors=seating.workers == 1,  # an idle runner would keep its team's reservation
             max_failures=seating.max_failures,
             raise_on_failed_trial=False,
@@ -134,12 +139,14 @@ class _Proposer(ray_tune.search.Searcher):
 
 
 class _Recorder(ray_tune.Callback):
-    def __init__(self, contest: Contest, running: dict[str, Trial]) -> None:
-        self.contest, self.running = contest, running
+    def __init__(self, contest: Contest, running: dict[str, Trial], show: Show) -> None:
+        self.contest, self.running, self.show = contest, running, show
 
     def on_trial_result(self, *, trial: RayTrial, result: dict[str, Any], **_: Any) -> None:  # type: ignore[override]
         if "record" in result:
-            self.contest.record(self.running[trial.trial_id], result["record"])
+            contest, ours = self.contest, self.running[trial.trial_id]
+            contest.record(ours, result["record"])
+            self.show(round(100 * contest.share_done()), f"trial {ours.number}: {contest.standing(ours)}")
 
     def on_trial_complete(self, *, trial: RayTrial, **_: Any) -> None:  # type: ignore[override]
         self.contest.end(self.running.pop(trial.trial_id), trial.last_result.get("failure", ""))

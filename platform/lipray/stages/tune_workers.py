@@ -1,9 +1,9 @@
 """Where a trial runs: in Tune's own actor, or on a team of Ray Train workers that the actor leads."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -74,6 +74,19 @@ def _gpus_per_worker(cluster: Cluster) -> float:
             "change tune.gpus_per_worker or tune.workers_per_trial"
         )
     return gpus
+
+
+@contextmanager
+def warm_up(seating: Seating) -> Iterator[None]:
+    """Meanwhile, have Ray start processes and import PyTorch in them. It gives idle ones to new actors."""
+    count = min(seating.trials_at_once, most_cores()) if is_embedded() else 0
+    tasks = [ray.remote(_import_this_module).remote() for _ in range(count)]
+    yield
+    ray.get(tasks)
+
+
+def _import_this_module() -> None:
+    """Unpickling it does that."""
 
 
 def share_clips(job: Job, seating: Seating) -> list[Any]:
@@ -152,7 +165,7 @@ def _on_team(job: Job, run: Run, seating: Seating, report: Report) -> Generator[
         try:
             while not training.done():
                 with suppress(Empty):
-                    yield epochs.get(timeout=0.5)
+                    yield Epoch.model_validate(epochs.get(timeout=0.5))
                     verdicts.put(True)
             training.result()
         finally:
@@ -172,6 +185,6 @@ def _obey(
     team = Team.current(device)
     for epoch in epochs_of(job, run, device, report):
         if team.leads:
-            epochs.put(epoch)
+            epochs.put(epoch.model_dump())  # an Epoch would make the queue's process import PyTorch
         if not team.ask_leader(team.leads and verdicts.get()):
             return

@@ -10,7 +10,7 @@ from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console
 from lipray.tuning.leaderboard import Trial, spell
 from lipray.tuning.search import Search, values_in
-from lipray.tuning.space import Point, candidates, is_grid, values_at
+from lipray.tuning.space import Point, candidates, is_grid, size_of, values_at
 
 DEFAULT_TRIALS = 20
 
@@ -41,6 +41,16 @@ class Contest:
     def take(self) -> Trial:
         """Call it after `has_work`. Trials that a killed driver left come first."""
         return self._waiting.popleft()
+
+    def share_done(self) -> float:
+        """Of its trials or its minutes, whichever will run out first."""
+        trained = [trial for trial in self.trials if trial.state != "too large"]
+        done = sum(len(each.history) / each.epochs if each.state == "running" else 1 for each in trained)
+        elapsed = (time.monotonic() - self._began) / (self.deadline - self._began)
+        return min(max(done / min(self._most, size_of(self.stage.space)), elapsed), 1)
+
+    def standing(self, trial: Trial) -> str:
+        return f"epoch {len(trial.history)}, val {METRIC_NAMES[self.search.base.metric]} {trial.error:.1%}"
 
     def _within_budget(self) -> bool:
         trained = sum(trial.state != "too large" for trial in self.trials)
@@ -98,8 +108,7 @@ class Contest:
             f"{name.rpartition('.')[2]}={spell(trial.settings[name])}" for name in trial.point
         )
         if trial.can_win:
-            metric = METRIC_NAMES[self.search.base.metric]
-            outcome = f"{trial.state} at epoch {len(trial.history)}, val {metric} {trial.error:.1%}"
+            outcome = f"{trial.state} at {self.standing(trial)}"
         else:
             outcome = f"failed: {trial.failure}" if trial.failure else "is too large"
         return f"Trial {trial.number} ({settings}) {outcome}"

@@ -143,7 +143,8 @@ class Leaderboard(BaseModel):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         failures = [f"Trial {trial.number} failed: {trial.failure}" for trial in self.trials if trial.failure]
-        return "\n".join([*table, *failures[:ROWS_PRINTED], self.totals()])
+        how = "" if self.metric == "top1_error" else " Errors are by best path, without the decoder."
+        return "\n".join([*table, *failures[:ROWS_PRINTED], self.totals() + how])
 
 
 def spell(value: JsonValue) -> str:

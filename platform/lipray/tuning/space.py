@@ -24,6 +24,11 @@ def is_grid(space: Space) -> bool:
     return all(dimension.grid for dimension in space.values())
 
 
+def size_of(space: Space) -> float:
+    """How many points a grid has. Any other space counts as endless."""
+    return math.prod(len(each.grid) if each.grid else math.inf for each in space.values())
+
+
 def values_at(space: Space, point: Point) -> dict[str, JsonValue]:
     return {
         name: each.listed[int(point[name])] if each.listed else point[name] for name, each in space.items()
