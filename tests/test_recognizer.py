@@ -125,3 +125,13 @@ def test_the_verb_prints_videos_in_order_though_it_reads_them_side_by_side(
     assert [(row["video"], row["text"]) for row in rows] == [
         (path, reader.predict(path).text) for path in paths
     ]
+
+
+def test_the_verb_can_change_the_limit_that_its_refusal_names(bundle, tmp_path, capsys):
+    bundle.write(locate(model := str(tmp_path / "model")))
+    (tmp_path / "a.mp4").write_bytes(video())
+    with pytest.raises(typer.Exit):
+        predict(model, [str(tmp_path / "a.mp4")], limits=["limits.max_video_seconds=0.5"])
+    assert "limits.max_video_seconds" in capsys.readouterr().err
+    with pytest.raises(LiprayError, match=r"did you mean limits\.max_frame_side"):
+        predict(model, [str(tmp_path / "a.mp4")], limits=["limits.max_frame_size=9000"])

@@ -6,6 +6,7 @@ import pytest
 
 from lipray import LiprayError, Recognizer
 from lipray.cli.transcribe import transcribe as verb
+from lipray.config.crop import Limits
 from lipray.decoding import Guidance
 from lipray.stages import transcribe as stage
 from lipray.stages.transcribe import transcribe
@@ -123,3 +124,10 @@ def test_what_something_else_wrote_is_not_replaced(no_ray, model, tmp_path):
     for out in ("ours.jsonl", "theirs.jsonl"):
         with pytest.raises(LiprayError, match="name another --out"):
             transcribe(tmp_path / "other", tmp_path / "in", tmp_path / out)
+
+
+def test_a_video_past_a_limit_is_read_once_that_is_raised(no_ray, model, tmp_path):
+    publish(locate(tmp_path / "in" / "a.mp4"), video())
+    job = model, tmp_path / "in", tmp_path / "out.jsonl"
+    assert transcribe(*job, limits=Limits(max_video_seconds=0.5)).errors == 1
+    assert transcribe(*job).errors == 0

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lipray.cli.options import JsonOption
-from lipray.cli.predict import CroppedOption, FaceOption, face_choice
+from lipray.cli.reading import CroppedOption, FaceOption, LimitsOption, face_choice
 from lipray.errors import LiprayError
 
 
@@ -19,11 +19,13 @@ def crop(
     face: FaceOption = None,
     cropped: CroppedOption = False,
     size: Annotated[int, Option(min=16, max=512, help="The side of the crop in pixels.")] = 96,
+    limits: LimitsOption = None,
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write the mouth crop that a model would see in a video."""
     from lipray.config.crop import CropConfig
+    from lipray.config.loading import load_limits
     from lipray.storage import locate, publish, storage_errors
     from lipray.vision import Cropper
     from lipray.vision.preview import ENCODERS
@@ -33,11 +35,12 @@ def crop(
     if encode is None:
         raise LiprayError(f"{out}: the name must end in one of {', '.join(ENCODERS)}.")
     config = CropConfig(size=size, face=face_choice(face) or "speaking")
+    cropper = Cropper(config, limits=load_limits(limits or ()))
 
     with storage_errors():
         if target.exists() and not force:  # `lipray crop *.mp4` must not destroy the second video
             raise LiprayError(f"{out} exists; give another name, or --force to replace it.")
-        result = Cropper(config).crop(video, start=start, end=end, cropped=cropped)
+        result = cropper.crop(video, start=start, end=end, cropped=cropped)
         publish(target, encode(result.pixels))
 
     frames, quality = len(result.pixels), result.quality

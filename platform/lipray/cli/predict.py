@@ -13,25 +13,25 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import typer
 
 from lipray.cli.options import JsonOption, ModelArgument, TrustOption
+from lipray.cli.reading import (
+    BoostOption,
+    CroppedOption,
+    FaceOption,
+    GrammarOption,
+    LimitsOption,
+    PhrasesOption,
+    WordsOption,
+    face_choice,
+    guidance_of,
+)
 from lipray.errors import LiprayError, VideoError
 
 if TYPE_CHECKING:
-    from lipray.config.crop import FaceChoice
-    from lipray.decoding import Guidance
     from lipray.transcript import Result
 
 Outcome = TypeVar("Outcome")
 
 MOST_AT_ONCE = 4  # videos; each one's crops are held in memory
-
-FaceOption = Annotated[
-    str | None, typer.Option(help="Whom to read: speaking, largest, or a number, 1 being leftmost.")
-]
-CroppedOption = Annotated[bool, typer.Option("--cropped", help="The videos show the mouth alone.")]
-PhrasesOption = Annotated[str | None, typer.Option(metavar="FILE", help="The only sentences allowed.")]
-WordsOption = Annotated[str | None, typer.Option(metavar="FILE", help="The only words allowed.")]
-GrammarOption = Annotated[str | None, typer.Option(metavar="FILE", help="A JSGF grammar.")]
-BoostOption = Annotated[list[str] | None, typer.Option(metavar="WORD[:WEIGHT]", help="Favour a word.")]
 
 
 def predict(
@@ -56,6 +56,7 @@ def predict(
     words: WordsOption = None,
     grammar: GrammarOption = None,
     boost: BoostOption = None,
+    limits: LimitsOption = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or auto.")] = "auto",
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
@@ -65,12 +66,13 @@ def predict(
     if form in ("srt", "vtt") and len(videos) > 1:
         raise LiprayError(f"--format {form} makes the subtitles of one video; run it once for each")
 
+    from lipray.config.loading import load_limits
     from lipray.recognizer import Recognizer
     from lipray.transcript import WRITERS
 
     guidance = guidance_of(phrases, words, grammar, boost)
     options: dict[str, Any] = {"face": face_choice(face), "cropped": cropped, "boundary": boundary}
-    reader = Recognizer.load(model, device, trust_code=trust_code)
+    reader = Recognizer.load(model, device, limits=load_limits(limits or ()), trust_code=trust_code)
 
     def read(video: str) -> "Result | VideoError":
         try:
@@ -106,27 +108,3 @@ def _side_by_side(read: Callable[[str], Outcome], videos: list[str]) -> Iterator
         pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,))
         stack.callback(pool.shutdown, cancel_futures=True)
         yield from pool.map(read, videos)
-
-
-def guidance_of(
-    phrases: str | None, words: str | None, grammar: str | None, boost: list[str] | None
-) -> "Guidance | None":
-    from lipray.decoding import Guidance
-    from lipray.recognizer import parse_boost
-    from lipray.storage import locate
-
-    if not (phrases or words or grammar or boost):
-        return None
-    files = [locate(name) if name else None for name in (phrases, words, grammar)]
-    return Guidance(phrases=files[0], words=files[1], grammar=files[2], boost=map(parse_boost, boost or ()))
-
-
-def face_choice(typed: str | None) -> "FaceChoice | None":
-    from pydantic import TypeAdapter, ValidationError
-
-    from lipray.config.crop import FaceChoice
-
-    try:
-        return TypeAdapter[FaceChoice | None](FaceChoice | None).validate_python(typed)
-    except ValidationError:
-        raise LiprayError(f"--face must be speaking, largest or a number from 1, not {typed!r}") from None

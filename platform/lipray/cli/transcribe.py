@@ -14,11 +14,12 @@ from lipray.cli.options import (
     load_resources,
     require_lasting,
 )
-from lipray.cli.predict import (
+from lipray.cli.reading import (
     BoostOption,
     CroppedOption,
     FaceOption,
     GrammarOption,
+    LimitsOption,
     PhrasesOption,
     WordsOption,
     face_choice,
@@ -36,6 +37,7 @@ def transcribe(
     words: WordsOption = None,
     grammar: GrammarOption = None,
     boost: BoostOption = None,
+    limits: LimitsOption = None,
     cluster: ClusterOption = None,
     trust_code: TrustOption = False,
     as_json: JsonOption = False,
@@ -45,9 +47,18 @@ def transcribe(
     require_lasting(out, "--out")
     guidance = guidance_of(phrases, words, grammar, boost)
 
+    from lipray.config.loading import load_limits
     from lipray.stages import transcribe as stage
 
     done = stage.transcribe(
-        model, source, out, resources, face=choice, cropped=cropped, guidance=guidance, trust_code=trust_code
+        model,
+        source,
+        out,
+        resources,
+        face=choice,
+        cropped=cropped,
+        guidance=guidance,
+        limits=load_limits(limits or ()),
+        trust_code=trust_code,
     )
     print(json.dumps(asdict(done)) if as_json else done.summary())

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from lipray.config.cluster import Cluster
+from lipray.config.crop import Limits
 from lipray.config.mistakes import explain
 from lipray.config.recipe import Recipe
 from lipray.config.section import Section
@@ -28,6 +29,18 @@ def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
 
 def load_cluster(path: str | Path) -> Cluster:
     return _load(Cluster, Path(path), ())
+
+
+class _OnlyLimits(Section):
+    limits: Limits = Limits()
+
+
+def load_limits(overrides: Sequence[str]) -> Limits:
+    """For the verbs that take no recipe."""
+    settings: dict[str, Any] = {}
+    for override in overrides:
+        _override(settings, override)
+    return _validate(_OnlyLimits, settings, "--set").limits
 
 
 def vary(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:

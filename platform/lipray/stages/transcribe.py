@@ -21,7 +21,7 @@ from upath import UPath
 
 from lipray.bundles.registry import resolve
 from lipray.config.cluster import Cluster
-from lipray.config.crop import FaceChoice
+from lipray.config.crop import FaceChoice, Limits
 from lipray.config.data import DataConfig
 from lipray.corpora import Clip, manifest
 from lipray.corpora.files import CROP_SUFFIXES, VIDEO_SUFFIXES, absolute, size_of, walk
@@ -77,6 +77,7 @@ class Job:
     face: FaceChoice | None
     cropped: bool
     guidance: Guidance | None
+    limits: Limits
     trust_code: bool
     reader: str
     """Identifies the bundle's content and the options."""
@@ -103,6 +104,7 @@ def transcribe(
     face: FaceChoice | None = None,
     cropped: bool = False,
     guidance: Guidance | None = None,
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
     trust_code: bool = False,
 ) -> Transcribed:
     with storage_errors():
@@ -111,7 +113,7 @@ def transcribe(
         bundle = resolve(model)
         options = face, cropped, guidance and guidance.to_files()
         reader = fingerprint(_check_bundle(bundle, guidance, trust_code), *map(str, options))
-        job = Job(str(bundle), str(parts), face, cropped, guidance, trust_code, reader)
+        job = Job(str(bundle), str(parts), face, cropped, guidance, limits, trust_code, reader)
         clips = _list(absolute(source))
         rows = _stored_rows(table, parts, reader)
         todo = [clip for clip in clips if not _is_current(rows.get(clip.id), clip)]
@@ -168,8 +170,8 @@ def _list(source: str) -> list[Clip]:
 
 
 def _is_current(row: Row | None, clip: Clip) -> bool:
-    """A missing file or a crash may be the moment's fault, so those are tried again."""
-    retried = (Reason.MISSING, Reason.DECODER_CRASH)
+    """A missing file or a crash may be the moment's fault, and a limit may have been raised since."""
+    retried = (Reason.MISSING, Reason.DECODER_CRASH, Reason.TOO_LARGE, Reason.TOO_LONG)
     return row is not None and row["stamp"] == clip.stamp and row["reason"] not in retried
 
 
@@ -223,8 +225,8 @@ def _row(job: Job, clip: Clip) -> Row:
 @lru_cache(maxsize=1)
 def _load(job: Job) -> tuple[Recognizer, IsolatedCropper]:
     torch.set_num_threads(1)
-    recognizer = Recognizer.load(job.bundle, trust_code=job.trust_code)
-    cpu_seconds = recognizer.cropper.limits.max_video_seconds  # slower than real time, the decoder has hung
+    recognizer = Recognizer.load(job.bundle, limits=job.limits, trust_code=job.trust_code)
+    cpu_seconds = job.limits.max_video_seconds  # slower than real time, the decoder has hung
     return recognizer, IsolatedCropper(
         recognizer.build_cropper, cpu_seconds=cpu_seconds, idle_seconds=IDLE_SECONDS
     )
