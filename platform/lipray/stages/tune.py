@@ -22,7 +22,7 @@ from lipray.config.recipe import Recipe
 from lipray.errors import cause_in
 from lipray.progress import console, progress_bar
 from lipray.shards.dataset import Dataset
-from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips, warm_up
+from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
 from lipray.tuning.contest import Contest
 from lipray.tuning.leaderboard import LEADERBOARD, Leaderboard, Trial
 from lipray.tuning.search import Search
@@ -76,8 +76,7 @@ def tune(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Tuning:
                 (search.folder / LEADERBOARD).unlink(missing_ok=True)  # it marks a search that has ended
                 with progress_bar("Searching", 100) as show:
                     show(0, "starting")
-                    with warm_up(seating):
-                        shared = shared or share_clips(search.base, seating)
+                    shared = shared or share_clips(search.base, seating)
                     _hold(contest, seating, shared, show)
             if not search.best(before_stage=number + 1):
                 raise search.give_up()

@@ -1,9 +1,9 @@
 """Where a trial runs: in Tune's own actor, or on a team of Ray Train workers that the actor leads."""
 
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -74,19 +74,6 @@ def _gpus_per_worker(cluster: Cluster) -> float:
             "change tune.gpus_per_worker or tune.workers_per_trial"
         )
     return gpus
-
-
-@contextmanager
-def warm_up(seating: Seating) -> Iterator[None]:
-    """Meanwhile, have Ray start processes and import PyTorch in them. It gives idle ones to new actors."""
-    count = min(seating.trials_at_once, most_cores()) if is_embedded() else 0
-    tasks = [ray.remote(_import_this_module).remote() for _ in range(count)]
-    yield
-    ray.get(tasks)
-
-
-def _import_this_module() -> None:
-    """Unpickling it does that."""
 
 
 def share_clips(job: Job, seating: Seating) -> list[Any]:
