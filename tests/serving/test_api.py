@@ -80,6 +80,11 @@ def test_phrases_may_come_as_a_file(client):
     assert answer.json()["text"] == "set it"
 
 
+def test_a_list_in_another_encoding_gets_the_remedy(client):
+    answer = client.post("/v1/predict", files={"file": ready_crop(), "phrases": "set it".encode("utf-16")})
+    assert "Save it as UTF-8" in detail(answer, 422)
+
+
 @pytest.mark.parametrize("word", ["set", "bin"])
 def test_a_boost_decides_between_phrases(client, word):
     assert post(client, ready_crop(), phrases=["set", "bin"], boost=f"{word}:50").json()["text"] == word

@@ -89,7 +89,9 @@ def test_an_upload_is_shown_read_and_spoken_by_keyboard_at_phone_width(opened, r
             expect(page.locator("[aria-current=true]")).to_have_text(word.inner_text())
         page.get_by_role("button", name="Speak it").press("Enter")
         assert page.evaluate("said") == [[" ".join(words.all_inner_texts()), "own"]]
-        page.get_by_text("What this model can read").press("Enter")
+        expect(page.locator("#segments .quiet").first).to_have_text("A guess")
+        expect(page.locator("#segments")).not_to_contain_text("%")
+        expect(page.locator("#vocabulary")).to_be_visible()
         expect(page.locator("#vocabulary")).to_have_text("cats love milk\ndogs want soup")
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
 

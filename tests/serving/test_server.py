@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -16,12 +17,15 @@ import numpy as np
 import psutil
 import pytest
 import ray
+import torch
 from ray import serve
 
 from lipray import LiprayError, Recognizer
 from lipray.bundles.registry import Registry
-from lipray.config.cluster import Cluster
-from lipray.serving.network import Pass, score_together
+from lipray.config.cluster import Cluster, ServeResources
+from lipray.serving import network
+from lipray.serving.application import Service, application, start
+from lipray.serving.network import Network, Pass, score_together
 from lipray.serving.server import serving
 from support.bundles import untrained_bundle
 from support.serving import certificate, eventually, nobody, post, ready_crop, talking, video
@@ -118,6 +122,12 @@ def test_it_answers_as_predict_does(client, readers):
     assert client.get("/v1/model", headers={"Authorization": ""}).status_code == 401
 
 
+def test_replicas_listen_on_loopback_only(client):
+    sockets = [each for replica in replicas("") for each in replica.net_connections()]
+    addresses = {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == "LISTEN"}
+    assert addresses == {"127.0.0.1"}
+
+
 def test_answers_in_a_crowd_equal_lone_ones_and_bad_requests_fail_alone(client, readers):
     contents = [ready_crop(5 + 3 * seed, seed) for seed in range(12)]
     with ThreadPoolExecutor(24) as threads:
@@ -210,6 +220,22 @@ def test_a_killed_decoder_costs_no_request(client, readers):
     for decoder in decoders():
         decoder.kill()
     assert_right(post(client, video()), readers, video())
+
+
+def test_a_model_that_a_node_cannot_see_gets_the_remedy(tmp_path, monkeypatch):
+    with pytest.raises(LiprayError, match="shared mount"):
+        application(Service(model=str(tmp_path / "elsewhere")))
+
+    def fail_as_serve_does(*arguments, **options):
+        try:
+            Network(str(tmp_path), str(tmp_path / "v1"), ServeResources(), torch.get_num_threads(), False)
+        except LiprayError:
+            raise RuntimeError(f"Deploying application a failed:\n{traceback.format_exc()}") from None
+
+    monkeypatch.setattr(network, "listen_on_node_address", lambda: None)
+    monkeypatch.setattr(serve, "run", fail_as_serve_does)
+    with pytest.raises(LiprayError, match=r"^a worker node cannot see .*v1; .* shared mount$"):
+        start(None, "a", None)
 
 
 def test_mistakes_are_named_before_anything_starts(registry, tmp_path, monkeypatch):

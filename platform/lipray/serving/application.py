@@ -11,13 +11,14 @@ from lipray.bundles.bundle import Bundle
 from lipray.bundles.registry import resolve
 from lipray.config.cluster import Replicas, ServeResources
 from lipray.config.section import Section
-from lipray.errors import LiprayError
+from lipray.errors import LiprayError, cause_in
 from lipray.serving.api import create_api
 from lipray.serving.cropping import Cropping
-from lipray.serving.dispatch import MAX_MESSAGE_BYTES, Dispatcher
+from lipray.serving.dispatch import Dispatcher
 from lipray.serving.guard import api_key
 from lipray.serving.network import Network
-from lipray.stages.capacity import most_gpus, place
+from lipray.serving.transport import MAX_MESSAGE_BYTES, listen_on_node_address
+from lipray.stages.capacity import most_gpus, place, require_shared
 from lipray.stages.runtime import is_embedded, real_cores
 
 UNLOGGED = {"enable_access_log": False}
@@ -44,6 +45,7 @@ class Service(Section):
 
 def application(service: Service) -> serve.Application:
     """All of it on a cluster, behind Serve's proxy, where it outlives whatever deployed it."""
+    require_shared(service.model)  # Serve builds a config's application on a node of its choice
     version = service.first_version()
     gateway = serve.deployment(
         serve.ingress()(Gateway),
@@ -55,10 +57,22 @@ def application(service: Service) -> serve.Application:
     return whole
 
 
+def start(app: serve.Application, name: str, route_prefix: str | None) -> None:
+    """Returns once it runs. A mistake that only a replica could see is one line, like any other."""
+    try:
+        serve.run(app, name=name, route_prefix=route_prefix)
+    except RuntimeError as error:
+        kind, _, message = (cause_in(str(error)) or "").partition(": ")
+        if kind.endswith(LiprayError.__name__):
+            raise LiprayError(message) from None
+        raise
+
+
 class Gateway:
     async def __init__(  # type: ignore[misc]
         self, service: Service, version: str, cropping: DeploymentHandle[Any], network: DeploymentHandle[Any]
     ) -> None:
+        listen_on_node_address()
         dispatcher = Dispatcher(service.model, version, cropping, network, service.serve)
         self._api = create_api(dispatcher, service.serve, api_key("a cluster"))
         await dispatcher.start()

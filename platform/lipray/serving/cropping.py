@@ -15,6 +15,7 @@ from ray.serve.handle import DeploymentHandle
 from lipray.config.crop import CropConfig
 from lipray.errors import LiprayError, Reason, VideoError
 from lipray.serving.metrics import timed
+from lipray.serving.transport import listen_on_node_address
 from lipray.stages.isolated import IsolatedCropper
 from lipray.vision import Crop, Cropper
 from lipray.vision.preview import as_mp4
@@ -25,7 +26,7 @@ IDLE_SECONDS = 60
 
 class Video(io.BytesIO):
     def __str__(self) -> str:
-        return "The video"
+        return "The upload"
 
 
 class Lane:
@@ -50,7 +51,7 @@ class Lane:
         except LiprayError as error:
             return error.with_traceback(None)
         except TimeoutError:
-            return VideoError(Reason.DECODER_CRASH, "The video takes too long to decode; send a smaller one.")
+            return VideoError(Reason.DECODER_CRASH, "The upload is too slow to decode; send a smaller one.")
         finally:
             self._free.put(cropper)
 
@@ -64,6 +65,7 @@ class Cropping:
     async def __init__(  # type: ignore[misc]
         self, network: DeploymentHandle[Any], version: str, processes: int, deadline_seconds: float
     ) -> None:
+        listen_on_node_address()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a decoder's core dump would hold the upload
         self._network, self._processes, self._deadline_seconds = network, processes, deadline_seconds
         self._by_config: dict[CropConfig, tuple[Lane, Lane]] = {}

@@ -10,7 +10,7 @@ from ray import serve
 from lipray.config.cluster import Cluster
 from lipray.deploy.serve import proxy_environment, proxy_options
 from lipray.errors import LiprayError
-from lipray.serving.application import Service, application
+from lipray.serving.application import Service, application, start
 from lipray.serving.guard import api_key
 from lipray.serving.server import check_certificate, url_of
 from lipray.stages.runtime import has_cluster, ray_session
@@ -40,11 +40,12 @@ def deploy(
             "ssl_keyfile": str(tls[1].resolve()),
         }
     service = Service(model=str(locate(model)), serve=cluster.serve, trust_code=trust_code)
+    service.first_version()  # so that a mistyped model is not taken for one that is not shared
     with ray_session():
         whole = application(service)
         serve.start(**options)
         _check_proxy(options["http_options"], proxy_environment(cluster.serve))
-        serve.run(whole, name=cluster.name)
+        start(whole, cluster.name, "/")
     return url_of(host, port, bool(tls))
 
 

@@ -2,14 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from grpc import aio
-from ray._private import grpc_utils
 from ray.exceptions import RayActorError
 from ray.serve.exceptions import DeploymentUnavailableError
 from ray.serve.handle import DeploymentHandle
@@ -21,6 +17,7 @@ from lipray.progress import console
 from lipray.serving.guard import SHORT_UPLOAD_BYTES, Slots
 from lipray.serving.messages import ModelCard
 from lipray.serving.problems import Refusal
+from lipray.serving.transport import direct
 from lipray.transcript import Result
 from lipray.vision import Crop
 
@@ -29,22 +26,6 @@ POLL_SECONDS = 1
 RETRY_SECONDS = 30  # before a version that failed to load is tried again
 LOAD_SECONDS = 600
 ATTEMPTS = 4
-MAX_MESSAGE_BYTES = 2**31 - 1
-
-
-def _direct(handle: DeploymentHandle[Any]) -> DeploymentHandle[Any]:
-    """Calls go by gRPC, and not through Ray's object store, which would spill uploads to disk when full."""
-    # Serve has no setting for its channels, and runs a pickled copy of the code that opens them.
-    ours = {name: partial(_channel, getattr(aio, name)) for name in ("insecure_channel", "secure_channel")}
-    vars(grpc_utils)["aiogrpc"] = SimpleNamespace(**vars(aio) | ours)
-    handle._init(_run_router_in_separate_loop=False)  # saves two changes of thread in each call
-    return handle.options(_by_reference=False)
-
-
-def _channel(opener: Callable[..., object], *where: object, options: Any, **rest: object) -> object:
-    """Serve's would take 4 MB at most, and send uploads to whatever host $http_proxy names."""
-    ours = {"grpc.max_receive_message_length": MAX_MESSAGE_BYTES, "grpc.enable_http_proxy": 0}
-    return opener(*where, options=list((dict(options) | ours).items()), **rest)
 
 
 class Dispatcher:
@@ -64,7 +45,7 @@ class Dispatcher:
 
     async def start(self) -> None:
         """Call this first, in the event loop that will serve."""
-        self._cropping, self._network = _direct(self._cropping), _direct(self._network)
+        self._cropping, self._network = direct(self._cropping), direct(self._network)
         try:
             await self._adopt(await self._promoted())
         except Exception:
@@ -98,7 +79,7 @@ class Dispatcher:
                 return await run(long=True)
             except VideoError as error:
                 if error.reason is Reason.TOO_LONG:
-                    error.message = f"The video is longer than the limit of {limit:g} s; send it in parts."
+                    error.message = f"The upload is longer than the limit of {limit:g} s; send it in parts."
                 raise
 
     async def _promoted(self) -> str:

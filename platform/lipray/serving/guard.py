@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_address
 from secrets import compare_digest
-from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
@@ -22,7 +21,6 @@ KEY_VARIABLE = "LIPRAY_API_KEY"
 SETTINGS_VARIABLE = "LIPRAY_SERVE"
 SHORT_UPLOAD_BYTES = 8_000_000
 STALL_SECONDS = 20  # without a byte of the body
-PIECE_BYTES = 96_000  # Ray passes up to 100 KiB in a call's own reply, and more through its object store
 
 
 def api_key(required_by: str | None = None) -> str | None:
@@ -135,23 +133,8 @@ class Guard:
 
 def proxy_middleware() -> list[Middleware]:
     """For RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: Serve's proxy would buffer any body, of any size."""
-    from ray.serve._private.http_util import MessageQueue
+    from lipray.serving.transport import pass_bodies_in_pieces  # the API alone does without Serve
 
-    MessageQueue.get_messages_nowait = _next_piece  # type: ignore[method-assign, assignment]
+    pass_bodies_in_pieces()
     settings = ServeResources.model_validate_json(os.environ.get(SETTINGS_VARIABLE, "{}"))
     return [Middleware(Guard, settings, api_key("a cluster"))]
-
-
-def _next_piece(queue: Any) -> list[Message]:
-    """What a replica gets when it asks the proxy for more of a body.
-
-    Serve would give all that has arrived, by way of the object store, which spills to disk when it is full.
-    """
-    waiting: deque[Message] = queue._message_queue
-    pieces = [waiting.popleft()] if waiting else []
-    if pieces and len(body := pieces[0].get("body", b"")) > PIECE_BYTES:
-        waiting.appendleft({**pieces[0], "body": body[PIECE_BYTES:]})
-        pieces = [{**pieces[0], "body": body[:PIECE_BYTES], "more_body": True}]
-    if not waiting:
-        queue._new_message_event.clear()
-    return pieces

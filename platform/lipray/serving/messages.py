@@ -9,6 +9,7 @@ from starlette.datastructures import UploadFile as Part
 from lipray.config.cluster import ServeResources
 from lipray.config.crop import FaceChoice
 from lipray.config.model import Task
+from lipray.corpora.files import decode
 from lipray.decoding import Guidance
 from lipray.errors import LiprayError
 from lipray.recognizer import Recognizer, parse_boost
@@ -17,7 +18,7 @@ from lipray.recognizer import Recognizer, parse_boost
 def _text(field: object) -> object:
     """curl sends `-F grammar=@FILE` as a file, and `-F "grammar=<FILE"` as text."""
     if isinstance(field, Part):
-        return field.file.read().decode("utf-8-sig")
+        return decode(field.file.read(), "The uploaded list or grammar")
     return field.removeprefix("\ufeff") if isinstance(field, str) else field
 
 

@@ -21,6 +21,8 @@ from lipray.models.inputs import Span
 from lipray.recognizer import Recognizer
 from lipray.serving.messages import ModelCard
 from lipray.serving.metrics import count_batch, record_step, timed
+from lipray.serving.transport import listen_on_node_address
+from lipray.stages.capacity import require_shared
 from lipray.transcript import Result
 from lipray.units import FPS
 from lipray.vision import Crop, Cropper
@@ -53,6 +55,7 @@ class Network:
     def __init__(
         self, model: str, fallback: str, settings: ServeResources, threads: int, trust_code: bool
     ) -> None:
+        listen_on_node_address()
         self._settings, self._trust_code = settings, trust_code
         self._versions: OrderedDict[str, Recognizer] = OrderedDict()
         self._loading = asyncio.Lock()
@@ -63,6 +66,7 @@ class Network:
         with suppress(Exception):  # a bad promotion must not keep a replica from coming back
             self._hold(promoted := str(resolve(model)), self._load(promoted))
         if not self._versions:
+            require_shared(fallback)
             self._hold(fallback, self._load(fallback))
 
     async def prepare(self, version: str) -> ModelCard | LiprayError:

@@ -20,8 +20,9 @@ from ray.serve.handle import DeploymentHandle
 from lipray.config.cluster import Cluster
 from lipray.deploy.serve import KEEP_ALIVE_SECONDS
 from lipray.errors import LiprayError
+from lipray.progress import console
 from lipray.serving.api import create_api
-from lipray.serving.application import Service, workers
+from lipray.serving.application import Service, start, workers
 from lipray.serving.dispatch import Dispatcher
 from lipray.serving.guard import api_key, is_loopback
 from lipray.stages.runtime import ray_session
@@ -48,6 +49,7 @@ def serving(
     version = service.first_version()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
+        console.print(f"Starting Ray and warming up {version}")
         stack.enter_context(ray_session())
         dispatcher = stack.enter_context(_deployed(service, version))
         certificate, private_key = tls or (None, None)
@@ -98,7 +100,7 @@ def _deployed(service: Service, version: str) -> Iterator[Dispatcher]:
     if ours := serve.context._get_global_client(raise_if_no_controller_running=False) is None:
         serve.start(proxy_location="Disabled")
     try:
-        serve.run(cropping, name=name, route_prefix=None)
+        start(cropping, name, route_prefix=None)
         # Not the handles that Serve gives out: it would close those after their event loop has ended.
         handles = DeploymentHandle[Any]("Cropping", name), DeploymentHandle[Any]("Network", name)
         yield Dispatcher(service.model, version, *handles, service.serve)

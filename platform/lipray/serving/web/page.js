@@ -100,18 +100,16 @@ function show(file, result) {
 function describe(segment, oneOfMany) {
   const line = element("p", "words");
   for (const word of segment.words.length ? segment.words : [segment]) {
-    const button = element("button", word.confidence < 0.5 ? "doubtful" : "", word.text);
-    button.title = `Confidence ${percent(word.confidence)}`;
+    const button = element("button", segment.uncertain || word.confidence < 0.5 ? "doubtful" : "", word.text);
+    button.title = segment.uncertain ? "A guess" : `Confidence ${percent(word.confidence)}`;
     button.onclick = () => play(word.start);
     timedWords.push({ ...word, button });
     line.append(button, " ");
   }
-  const facts = [
-    oneOfMany && clock(segment.start),
-    segment.uncertain && "A guess",
-    `Confidence ${percent(segment.confidence)}`,
-  ];
-  const others = segment.alternatives.map((other) => `${other.text} (${percent(other.confidence)})`);
+  // Confidence ranks what the model knows, and may be high for a guess at something that it does not.
+  const { uncertain, confidence, alternatives } = segment;
+  const facts = [oneOfMany && clock(segment.start), uncertain ? "A guess" : `Confidence ${percent(confidence)}`];
+  const others = alternatives.map((other) => other.text + (uncertain ? "" : ` (${percent(other.confidence)})`));
   return element(
     "li", "", line,
     element("p", "quiet", facts.filter(Boolean).join(" · ")),
