@@ -54,8 +54,14 @@ class Registry:
 
     def names(self) -> list[str]:
         """Oldest first, damaged or not."""
-        names = [path.parent.name for path in files_under(self.folder) if path.name == MANIFEST]
+        bundles = [path.parent for path in files_under(self.folder) if path.name == MANIFEST]
+        names = [bundle.name for bundle in bundles if len(bundle.parts) == len(self.folder.parts) + 1]
         return sorted(filter(re.compile(r"v[1-9]\d*").fullmatch, names), key=lambda name: int(name[1:]))
+
+    def require_names(self) -> list[str]:
+        if not (names := self.names()):
+            raise LiprayError(f"there are no versions in {self.folder}; give STORAGE/models/NAME")
+        return names
 
     def versions(self) -> dict[str, Manifest]:
         """Oldest first. One that cannot be read is left out, so that it does not block the others."""
@@ -121,6 +127,6 @@ class Registry:
         return self.folder / ".successions" / hashlib.sha256(promotion.dump()).hexdigest()[:16]
 
     def _check(self, version: str) -> None:
-        if version not in (names := self.names()):
-            raise LiprayError(f"{self.folder} has no version {version}; it has {', '.join(names) or 'none'}")
+        if version not in (names := self.require_names()):
+            raise LiprayError(f"{self.folder} has no version {version}; it has {', '.join(names)}")
         Bundle.read(self.folder / version)  # a damaged bundle must not become the one that is served

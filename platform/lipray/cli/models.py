@@ -1,7 +1,9 @@
 """The verbs that manage trained models."""
 
 import json
+import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,22 +28,21 @@ def list_versions(name: NameArgument, as_json: JsonOption = False) -> None:
     from lipray.tuning.leaderboard import spell
 
     registry = Registry(locate(name))
-    if not (names := registry.names()):
-        raise LiprayError(f"there are no versions in {name}; give STORAGE/models/NAME")
-    promoted, versions = registry.promoted(), registry.versions()
+    names, promoted, versions = registry.require_names(), registry.promoted(), registry.versions()
     differences = _differences(versions)
     for version in names:
         about, star = versions.get(version), "*" if version == promoted else " "
         dataset = about.lineage.dataset if about and about.lineage else None
         if as_json:
-            facts = about.model_dump(mode="json", include={"created", "metrics"}) if about else {}
+            facts = about.model_dump(mode="json", include={"created", "metrics", "labels"}) if about else {}
             more = {"dataset": dataset, "settings": differences.get(version, {}), "readable": bool(about)}
             print(json.dumps({"version": version, "promoted": version == promoted} | more | facts))
         elif about:
             metrics = [f"{metric} {value:.4f}" for metric, value in about.metrics.items()]
             settings = [f"{key}={spell(value)}" for key, value in differences.get(version, {}).items()]
             made = f"{star} {version:4} {about.created:%Y-%m-%d %H:%M}"
-            print(made, f"dataset {dataset}", *metrics, *settings, sep="  ")
+            labels = [f"{len(about.labels)} labels"] if about.task == "word" else []
+            print(made, f"dataset {dataset}", *labels, *metrics, *settings, sep="  ")
         else:
             print(f"{star} {version:4} is damaged, or from a newer release")
 
@@ -77,8 +78,13 @@ def promote(name: NameArgument, version: Annotated[str, typer.Argument(help="Suc
     from lipray.bundles.registry import Registry
     from lipray.storage import locate
 
-    Registry(locate(name)).promote(version)
+    registry, before = Registry(locate(name)), None
+    with suppress(LiprayError):  # promoting is also how a damaged pointer is mended
+        before = registry.promoted()
+    registry.promote(version)
     print(f"{name} now stands for {version}")
+    if before and before != version:
+        typer.echo(f"To go back: {shlex.join(['lipray', 'models', 'promote', name, before])}", err=True)
 
 
 @app.command()
@@ -92,14 +98,12 @@ def import_official(
 ) -> None:
     """Make a bundle of a checkpoint from the DC-TCN authors' code, to serve or to fine-tune."""
     from lipray.bundles.assembly import wrap
+    from lipray.corpora.files import decode
     from lipray.models.official import load_official
     from lipray.storage import locate
     from lipray.vision import FaceModels
 
-    try:
-        lines = labels.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise LiprayError(f"{labels} is not UTF-8 text; save it as that") from None
+    lines = decode(labels.read_bytes(), str(labels)).splitlines()
     names = [line.strip() for line in lines if line.strip()]
     wrap(load_official(checkpoint, config), checkpoint.stem, names, FaceModels.load()).write(locate(out))
     print(f"Model: {locate(out)}")

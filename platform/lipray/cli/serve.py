@@ -1,5 +1,6 @@
 """The verb that answers over HTTP."""
 
+import shlex
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -34,12 +35,26 @@ def serve(
 
         url = deploy(model, resources, host=host, port=port, tls=tls, trust_code=trust_code)
         print(f"Serving {model} at {url} on the head, until `serve shutdown`")
+        _mention_newer(model)
         return
 
-    from lipray.progress import console
+    from lipray.serving.guard import api_key
     from lipray.serving.server import serving
 
     with serving(model, resources, host=host, port=port, tls=tls, trust_code=trust_code) as url:
         print(f"Serving {model} at {url}", flush=True)
-        console.print(f"Open that in a browser, or run: curl -F file=@VIDEO {url}/v1/predict")
+        key = ' -H "Authorization: Bearer $LIPRAY_API_KEY"' if api_key() else ""
+        typer.echo(f"Open that in a browser, or run: curl{key} -F file=@VIDEO {url}/v1/predict", err=True)
+        _mention_newer(model)
         threading.Event().wait()
+
+
+def _mention_newer(model: str) -> None:
+    """Whoever has just trained again expects the new version, but a name stands for the promoted one."""
+    from lipray.bundles.registry import Registry
+    from lipray.storage import locate
+
+    registry = Registry(locate(model))
+    if (promoted := registry.promoted()) and (newest := registry.names()[-1]) != promoted:
+        command = shlex.join(["lipray", "models", "promote", model, newest])
+        typer.echo(f"That is {promoted}. To switch to the newer {newest} while it runs: {command}", err=True)
