@@ -26,6 +26,17 @@ def test_a_folder_per_label_gets_a_word_recipe(tmp_path):
     assert not (tmp_path / "manifest.csv").exists()
 
 
+def test_one_loose_video_does_not_hide_the_labels_and_a_stray_folder_shows_first(tmp_path, capsys):
+    write_folders(tmp_path, each=4, videos=False)
+    write(tmp_path / "try me.mp4", "video")
+    write(tmp_path / "Yes copy" / "IMG_0412 (1).MOV", "video")
+    init(tmp_path)
+    assert load_recipe(tmp_path / "recipe.yaml").task == "word"
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    assert lines[1:5] == ["1  yes copy", "4  no", "4  thank you", "4  yes"]
+    assert "1 of the videos" in lines[5]
+
+
 def test_loose_videos_are_listed_and_none_becomes_a_formula(tmp_path):
     names = {"=1+1.mp4", "-a.mov", "@b.mp4", " c.mp4", 'é, "d";=2.mp4', "~.mp4", "day 2/e.webm"}
     for name in names:
@@ -47,6 +58,6 @@ def test_nothing_is_overwritten(tmp_path):
     write(tmp_path / "recipe.schema.json", "my schema")
     init(tmp_path)
     write(tmp_path / "recipe.yaml", "mine too")
-    with pytest.raises(LiprayError, match="already exists"):
+    with pytest.raises(LiprayError, match=r"already exists.*new videos.*lipray run"):
         init(tmp_path)
     assert [path.read_text() for path in sorted(tmp_path.iterdir())] == ["mine", "my schema", "mine too"]

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +14,9 @@ from typing import Annotated
 import typer
 
 from lipray.errors import LiprayError
+
+MAX_LOOSE_SHARE = 0.1  # a video or two beside the labels' folders, such as one to try the model on
+LABELS_SHOWN = 20
 
 
 def init(
@@ -24,8 +28,12 @@ def init(
     from lipray.schemas import write_schema
 
     recipe = folder / "recipe.yaml"
+    run = shlex.join(["lipray", "run", str(recipe)])
     if recipe.exists():
-        raise LiprayError(f"{recipe} already exists. Edit it, or name another folder.")
+        raise LiprayError(
+            f"{recipe} already exists. To learn from new videos, put them in their labels' folders or in "
+            f"the manifest, and then: {run}"
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         template, news = _prepare(folder)
@@ -36,7 +44,7 @@ def init(
             write_schema("recipe", folder)  # the recipe's first line names it, for editors
     except OSError as error:
         raise LiprayError(f"Cannot use {error.filename}: {error.strerror}. Name another folder.") from error
-    typer.echo(f"Wrote {recipe}. {news}\nThen: lipray run {shlex.quote(str(recipe))}")
+    typer.echo(f"Wrote {recipe}. {news}\nThen: {run}")
 
 
 def _prepare(folder: Path) -> tuple[str, str]:
@@ -49,16 +57,26 @@ def _prepare(folder: Path) -> tuple[str, str]:
     if manifest.exists():
         return "sentences.yaml", f"It reads your {manifest}."
     clips = list(folders.read(DataConfig(source=str(folder), format="folders")))
-    labels = {clip.text for clip in clips}
-    if len(labels) > 1 and "" not in labels and not labels <= SPLIT_NAMES.keys():
-        return "labels.yaml", (
-            f"It learns {len(labels)} labels, such as '{min(labels)}', from the {len(clips)} videos in their "
-            "folders.\nIf they are not named after what is said, run init elsewhere and list them there."
-        )
+    labels = Counter(clip.text for clip in clips)
+    loose = labels.pop("", 0)
+    if len(labels) > 1 and loose <= MAX_LOOSE_SHARE * len(clips) and not labels.keys() <= SPLIT_NAMES.keys():
+        return "labels.yaml", _census(labels, loose)
     _create(manifest, _manifest([(clip.id, clip.split or SPLIT_NAMES.get(clip.text, "")) for clip in clips]))
     if clips:
         return "sentences.yaml", f"{manifest} lists {len(clips)} videos: fill in the text that each one says."
     return "sentences.yaml", f"Add a row to {manifest} for each video, such as: videos/001.mp4,good morning"
+
+
+def _census(labels: Counter[str], loose: int) -> str:
+    """The rarest come first: a stray or misspelt folder is among them."""
+    rarest = sorted(labels, key=lambda label: (labels[label], label))
+    lines = [f"It learns {len(labels)} labels from the {labels.total()} videos in their folders:"]
+    lines += [f"{labels[label]:6}  {label}" for label in rarest[:LABELS_SHOWN]]
+    if more := rarest[LABELS_SHOWN:]:
+        lines.append(f"        and {len(more)} more")
+    if loose:
+        lines.append(f"Left out, since no folder gives their text: {loose} of the videos.")
+    return "\n".join([*lines, "Each must be what is said. If not, rename its folder, or use a manifest."])
 
 
 def _manifest(videos: Sequence[tuple[str, str]]) -> str:
