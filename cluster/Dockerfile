@@ -16,9 +16,15 @@ COPY platform platform
 # The constraints pin Ray and all else. boto3 is for the autoscaler and for secrets on AWS.
 RUN pip install --no-cache-dir --constraint constraints.txt . boto3
 
+# On EC2 the launcher mounts Ray's token as the host's first user, whose id this is too. Kubernetes may pick
+# any other id, in group 0; with HOME set, that one finds the same files.
+RUN useradd --uid 1000 --gid 0 --create-home lipray
+ENV HOME=/home/lipray
+USER 1000
+
 # Nodes then need no package index.
 RUN python -c "from lipray.vision import FaceModels; FaceModels.load()"
 # Without this file, Ray's head asks three clouds' metadata hosts where it is. The launcher brings its own.
-RUN echo '{}' > ~/ray_bootstrap_config.yaml
+RUN echo '{}' > ~/ray_bootstrap_config.yaml && mkdir ~/.ray && chmod -R g=u ~
 
 COPY jobs jobs

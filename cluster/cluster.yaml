@@ -3,7 +3,7 @@
 #   lipray cluster render cluster/cluster.yaml --out build/cluster
 # Replace the bucket, the image and the AMI with your own. Keep `aws` or `kubernetes`, or both.
 name: lipray
-image: 123456789012.dkr.ecr.us-east-1.amazonaws.com/lipray:0.2.0  # from cluster/Dockerfile
+image: 123456789012.dkr.ecr.us-east-1.amazonaws.com/lipray:0.3.0  # from cluster/Dockerfile
 storage: s3://my-lipray-bucket/runs
 sources:  # by recipe name, where the cluster finds the corpus
   grid: s3://my-lipray-bucket/data/grid

@@ -258,6 +258,12 @@ def test_a_runtime_environment_has_only_fields_that_ray_knows(name):
     assert fields.keys() <= RuntimeEnv.known_fields
 
 
+def test_the_token_that_prometheus_reads_is_neither_committed_nor_uploaded_with_a_job():
+    (scrape,) = yaml.safe_load((ROOT / "dashboards" / "prometheus.yml").read_text())["scrape_configs"]
+    token = f"/dashboards/{scrape['authorization']['credentials_file']}"
+    assert token in (ROOT / ".gitignore").read_text().splitlines()
+
+
 def closed(schema):
     """Kubernetes would drop an unknown field without a word."""
     if "properties" in schema:
