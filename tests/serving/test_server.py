@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -226,14 +227,13 @@ def test_a_model_that_a_node_cannot_see_gets_the_remedy(tmp_path, monkeypatch):
     with pytest.raises(LiprayError, match="shared mount"):
         application(Service(model=str(tmp_path / "elsewhere")))
 
-    def fail_as_serve_does(*arguments, **options):
-        try:
-            Network(str(tmp_path), str(tmp_path / "v1"), ServeResources(), torch.get_num_threads(), False)
-        except LiprayError:
-            raise RuntimeError(f"Deploying application a failed:\n{traceback.format_exc()}") from None
-
     monkeypatch.setattr(network, "listen_on_node_address", lambda: None)
-    monkeypatch.setattr(serve, "run", fail_as_serve_does)
+    with pytest.raises(LiprayError) as failure:
+        Network(str(tmp_path), str(tmp_path / "v1"), ServeResources(), torch.get_num_threads(), False)
+    # Serve keeps a constructor's traceback in the deployment's status, and raises without it.
+    deployments = {"Network": Mock(message="".join(traceback.format_exception(failure.value)))}
+    monkeypatch.setattr(serve, "status", lambda: Mock(applications={"a": Mock(deployments=deployments)}))
+    monkeypatch.setattr(serve, "run", Mock(side_effect=RuntimeError("Failed to update the deployments")))
     with pytest.raises(LiprayError, match=r"^a worker node cannot see .*v1; .* shared mount$"):
         start(None, "a", None)
 

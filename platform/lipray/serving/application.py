@@ -61,10 +61,12 @@ def start(app: serve.Application, name: str, route_prefix: str | None) -> None:
     """Returns once it runs. A mistake that only a replica could see is one line, like any other."""
     try:
         serve.run(app, name=name, route_prefix=route_prefix)
-    except RuntimeError as error:
-        kind, _, message = (cause_in(str(error)) or "").partition(": ")
-        if kind.endswith(LiprayError.__name__):
-            raise LiprayError(message) from None
+    except RuntimeError:  # which names only the deployment
+        failed = serve.status().applications.get(name)
+        for deployment in failed.deployments.values() if failed else ():
+            kind, _, message = (cause_in(deployment.message) or "").partition(": ")
+            if kind.endswith(LiprayError.__name__):
+                raise LiprayError(message) from None
         raise
 
 
