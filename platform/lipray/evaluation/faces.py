@@ -5,17 +5,13 @@ from collections import Counter
 from collections.abc import Collection
 from io import BytesIO
 
-import numpy as np
-from PIL import Image
-
 from lipray.corpora.clip import Split
-from lipray.shards.codec import decode_crop
+from lipray.shards.contact_sheet import strip
 from lipray.shards.dataset import Dataset
-from lipray.shards.files import SHARDS, read_crop, records_of
+from lipray.shards.files import SHARDS, records_of
 from lipray.storage import locate
 
 FRAMES = 8
-SIDE_PIXELS = 96
 
 
 def face_strips(dataset: Dataset, split: Split, clips: Collection[str]) -> dict[str, str]:
@@ -23,14 +19,8 @@ def face_strips(dataset: Dataset, split: Split, clips: Collection[str]) -> dict[
     strips, places = {}, Counter[str]()
     for clip, shard in records_of(dataset.table(split, ["id", "shard"]), ["id", "shard"]):
         if clip in clips:
-            crop = read_crop(locate(dataset.location) / SHARDS / shard, places[shard])
-            strips[clip] = _data_uri(decode_crop(crop))
+            jpeg = BytesIO()
+            strip(locate(dataset.location) / SHARDS / shard, places[shard], FRAMES).save(jpeg, "JPEG")
+            strips[clip] = f"data:image/jpeg;base64,{b64encode(jpeg.getvalue()).decode()}"
         places[shard] += 1
     return strips
-
-
-def _data_uri(pixels: np.ndarray) -> str:
-    chosen = pixels[np.linspace(0, len(pixels) - 1, FRAMES).round().astype(int)]
-    jpeg = BytesIO()
-    Image.fromarray(np.hstack(list(chosen))).resize((FRAMES * SIDE_PIXELS, SIDE_PIXELS)).save(jpeg, "JPEG")
-    return f"data:image/jpeg;base64,{b64encode(jpeg.getvalue()).decode()}"

@@ -30,7 +30,7 @@ def contact_sheet(folder: UPath, shards: Mapping[str, Sequence[Row]]) -> bytes:
     for rank, (row, name, place) in enumerate(worst):
         top = rank * STRIP_PIXELS
         ImageDraw.Draw(sheet).text((4, top + 3), _caption(row), font_size=12)
-        sheet.paste(_strip(decode_crop(read_crop(folder / SHARDS / name, place))), (0, top + CAPTION_PIXELS))
+        sheet.paste(strip(folder / SHARDS / name, place, FRAMES), (0, top + CAPTION_PIXELS))
     png = BytesIO()
     sheet.save(png, "PNG", compress_level=1)
     return png.getvalue()
@@ -42,7 +42,8 @@ def _caption(row: Row) -> str:
     return f"{figures}   |   {labels.id}   |   {labels.text}"[:200]
 
 
-def _strip(pixels: np.ndarray) -> Image.Image:
-    """Evenly spaced frames of a (frames, height, width) crop, side by side."""
-    chosen = pixels[np.linspace(0, len(pixels) - 1, FRAMES).round().astype(int)]
-    return Image.fromarray(np.hstack(list(chosen))).resize((FRAMES * SIDE_PIXELS, SIDE_PIXELS))
+def strip(shard: UPath, place: int, frames: int) -> Image.Image:
+    """Evenly spaced frames of the crop in one row of a shard, side by side."""
+    pixels = decode_crop(read_crop(shard, place))
+    chosen = pixels[np.linspace(0, len(pixels) - 1, frames).round().astype(int)]
+    return Image.fromarray(np.hstack(list(chosen))).resize((frames * SIDE_PIXELS, SIDE_PIXELS))
