@@ -1,6 +1,7 @@
 import io
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -122,6 +123,12 @@ def test_no_member_lands_outside_its_folder(mirror, tmp_path):
 def test_a_missing_archive_is_named(mirror):
     with pytest.raises(LiprayError, match=r"s3\.zip.* answered 404"):
         mirror.fetch("3")
+
+
+def test_a_bucket_is_not_taken_for_a_folder(mirror, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(LiprayError, match="aws s3 sync"):
+        fetch.grid(Path("s3://bucket/grid"), "1", f"http://127.0.0.1:{mirror.server_port}")
 
 
 @pytest.mark.parametrize("speakers", ["21", "0", "1,35", "30-40", "two", "2-1"])

@@ -13,14 +13,15 @@ from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
 from lipray.errors import LiprayError
 from lipray.evaluation.outcomes import load_outcomes
+from lipray.evaluation.report import build_report
 from lipray.recognizer import Recognizer
 from lipray.shards.dataset import dataset_folder
 from lipray.stages import evaluate_workers
-from lipray.stages.evaluate import OUTCOMES, evaluate
+from lipray.stages.evaluate import OUTCOMES, Evaluation, evaluate
 from lipray.storage import locate
 from support.bundles import TINY, untrained_bundle
 from support.datasets import write_dataset
-from support.evaluation import noise, with_rejections
+from support.evaluation import noise, outcome, trial, with_rejections
 
 LABELS = tuple("abcdefg")
 
@@ -123,6 +124,14 @@ def test_the_verb_takes_the_newest_version_a_baseline_and_a_file_for_faces(
     assert f"Report: {tmp_path / 'copy.html'}\n" in lipray_evaluate("--out", tmp_path / "copy.html")
     assert "<title>tiny/v2" in (tmp_path / "copy.html").read_text()
     assert readings == ["tiny/v2", "tiny/v1"]
+
+
+def test_a_report_on_s3_comes_with_the_way_to_open_it(tmp_path):
+    dataset = write_dataset(tmp_path, word_rows())
+    report = build_report(trial([outcome("a", "a")], "word", trained_on=dataset), dataset, "test")
+    done = Evaluation(report, locate("s3://bucket/report.html"))
+    assert done.summary().endswith("--out report.html")
+    assert done.summary(locate(tmp_path / "copy.html")).endswith("copy.html")
 
 
 def test_the_verb_names_what_is_missing(tmp_path, lipray_evaluate):

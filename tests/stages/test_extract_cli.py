@@ -34,5 +34,5 @@ def test_an_s3_outage_fails_the_job_in_two_lines(ray_cluster, tmp_path):
     nobody_listens = s3_environment(*free_ports(1)) | {"AWS_MAX_ATTEMPTS": "1"}
     failed = lipray("extract", write_recipe(tmp_path), "--set", "storage=s3://tests/x", **nobody_listens)
     assert failed.returncode
-    assert "storage failed" in failed.stderr
+    assert "S3 failed" in failed.stderr
     assert len(failed.stderr.splitlines()) == 2

@@ -49,6 +49,8 @@ def test_a_stage_starts_from_the_last_winner_and_does_not_train_it_again(tmp_pat
     assert (winner.model.backend.growth, winner.model.backend.se, winner.train.epochs) == (12, False, 9)
     assert load_recipe(search.winner_file.path) == winner
     assert winner.tune is None
+    assert "by best path" not in board.summary()
+    assert "by best path" in board.model_copy(update={"metric": "wer"}).summary()
 
 
 def test_a_stage_that_finds_nothing_better_changes_nothing(tmp_path, flashing):

@@ -24,6 +24,10 @@ def grid(
 
     from lipray.corpora.download import SPEAKERS, fetch_part
 
+    if out.parts[:1] == ("s3:",):  # it would become a local folder of that name
+        raise LiprayError(
+            "--out is a folder on this machine; fetch into one, then upload it with aws s3 sync"
+        )
     names = [f"s{number}" for number in _chosen(speakers, SPEAKERS)]
     columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
     for name in (*names, "alignments"):
