@@ -41,12 +41,12 @@ def wait_for(condition):
     return found
 
 
-def workers():
+def workers(kind="RayTrainWorker"):
     """Of the tests' own Ray, which is a child of this process."""
     found = set()
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            if "ray::RayTrainWorker" in " ".join(process.cmdline()):
+            if f"ray::{kind}" in " ".join(process.cmdline()):
                 found.add(process)
     return found
 
@@ -65,6 +65,7 @@ def test_training_outlives_a_worker_and_then_its_driver(ray_cluster, storage, tm
     with subprocess.Popen(command) as driver:
         try:
             before_worker = wait_for(lambda: saved(1))
+            assert not any(map(workers, ["DatasetManager", "PlacementGroupCleaner", "PreemptionWatcher"]))
             first_team = workers()
             next(iter(first_team)).kill()
             wait_for(lambda: workers() - first_team)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -168,6 +170,14 @@ def test_a_diverged_run_stops_with_its_cause_and_saves_nothing_broken(dataset, t
 def test_the_rate_warms_up_and_falls_along_a_cosine(dataset):
     rate = Learner(plan(dataset, epochs=25, warmup=0.2, learning_rate=1), Team(CPU)).learning_rate
     assert [rate(step) for step in (0, 9, 19, 60, 100)] == pytest.approx([0.05, 0.5, 1, 0.5, 0])
+
+
+def test_training_does_not_spend_seconds_importing_the_compiler(tmp_path):
+    script = (
+        "import sys; from support.training import *; trained(plan(flash_dataset('data')), 'runs');"
+        "sys.exit(', '.join(sys.modules.keys() & {'sympy', 'torch._dynamo'}) or 0)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_tensorboard_gets_every_epoch(dataset, tmp_path):

@@ -1,5 +1,6 @@
 """The training loop on Ray Train's workers, with its progress shown on the driver."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,9 +12,10 @@ from typing import cast
 import torch
 from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.train import FailureConfig, RunConfig, WorkerGroupError, get_context
-from ray.train.torch import TorchTrainer, get_device
-from ray.train.v2.api.config import ScalingConfig  # the same class, which type checkers take for the old one
+from ray.train import WorkerGroupError, get_context
+from ray.train.torch import get_device
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig  # mypy finds V1's in ray.train
+from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.queue import Empty, Queue
 
 from lipray.config.cluster import TrainResources
@@ -22,6 +24,7 @@ from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
 from lipray.shards.spool import Row
 from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
+from lipray.stages.embedded_trainer import EmbeddedTrainer
 from lipray.stages.metrics import record_training
 from lipray.stages.rendezvous import FileRendezvous
 from lipray.stages.runtime import is_embedded, is_one_machine, read_shards, this_node
@@ -72,7 +75,8 @@ def _fit(
         backend = "nccl" if scaling.use_gpu else "gloo"
         meeting = FileRendezvous(backend, folder=folder) if is_one_machine() else None
         work = partial(_work, train, job, run, threads, news)
-        trainer = TorchTrainer(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
+        kind = EmbeddedTrainer if is_embedded() else TorchTrainer
+        trainer = kind(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
         try:
             _follow(job, run, scaling, fold_steps, news, _start(trainer))
         finally:
@@ -104,14 +108,17 @@ def _workers(count: int, scaling: ScalingConfig) -> str:
 
 
 def _work(train: Loop, job: Job, run: Run, threads: int, news: Queue) -> None:
+    def tell(item: object) -> None:
+        news.put_nowait(pickle.dumps(item))  # given the item itself, the queue's process would import PyTorch
+
     torch.set_num_threads(threads)
     if get_context().get_world_rank() == 0:
-        news.put(get_context().get_world_size())
+        tell(get_context().get_world_size())
     try:
         require_shared(run.folder / "run.json")
-        train(job, run, get_device(), _stream_rows, news.put_nowait)
+        train(job, run, get_device(), _stream_rows, tell)
     except LiprayError as error:  # told to the driver, because Ray Train would only try again
-        news.put(error)
+        tell(error)
 
 
 def _stream_rows(shards: Sequence[str]) -> Iterator[Row]:
@@ -140,7 +147,7 @@ def _follow(
     with progress_bar("Training", job.steps + fold_steps) as show:
         while not outcome.done() or not news.empty():
             with suppress(Empty):
-                match news.get(timeout=0.5):
+                match pickle.loads(news.get(timeout=0.2)):
                     case LiprayError() as error:
                         raise error
                     case int(size) if not is_embedded():
