@@ -1,5 +1,6 @@
 """One real server on Ray Serve, over TLS and with a key, shared by these tests."""
 
+import asyncio
 import io
 import json
 import os
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import httpx
 import numpy as np
@@ -26,6 +27,7 @@ from lipray.bundles.registry import Registry
 from lipray.config.cluster import Cluster, ServeResources
 from lipray.serving import network
 from lipray.serving.application import Service, application, start
+from lipray.serving.dispatch import BULKY_BYTES, Dispatcher
 from lipray.serving.network import Network, Pass, score_together
 from lipray.serving.server import serving
 from support.bundles import untrained_bundle
@@ -169,6 +171,26 @@ def test_a_long_video_comes_in_segments_and_holds_up_no_short_one(client):
             busy.resume()
     starts = [segment["start"] for segment in waiting.result().json()["segments"]]
     assert starts == pytest.approx([n * (len(talking()) + 50) / 25 for n in range(5)], abs=0.1)
+
+
+def test_the_largest_uploads_are_cropped_in_turn_and_hold_up_no_other():
+    under_way, seen = [], []
+
+    async def crop(version, video, options, long):
+        under_way.append(len(video))
+        await asyncio.sleep(0.01)
+        seen.append(list(under_way))
+        under_way.remove(len(video))
+
+    async def ask():
+        handles = Mock(crop=Mock(remote=crop)), Mock(read=AsyncMock())
+        dispatcher = Dispatcher("tiny", "v1", *handles, ServeResources())
+        await asyncio.gather(*(dispatcher.predict(bytes(size), {}, {}) for size in (bulky, bulky, 10**7)))
+
+    bulky = BULKY_BYTES + 1
+    asyncio.run(ask())
+    assert seen[0] == [bulky, 10**7]
+    assert seen[-1] == [bulky]
 
 
 def test_a_video_past_the_limit_is_refused(client):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from grpc import aio
@@ -26,6 +26,9 @@ POLL_SECONDS = 1
 RETRY_SECONDS = 30  # before a version that failed to load is tried again
 LOAD_SECONDS = 600
 ATTEMPTS = 4
+# On its way to a decoder an upload is copied about ten times, so the largest ones take turns.
+BULKY_BYTES = 50_000_000
+LONG_REQUESTS_PER_BULKY = 4
 
 
 class Dispatcher:
@@ -42,6 +45,7 @@ class Dispatcher:
         self._model, self._version, self._settings = model, fallback, settings
         self._cropping, self._network = cropping, network
         self._long_videos = Slots(settings.max_long_requests, "long videos")
+        self._bulky = asyncio.Semaphore(max(settings.max_long_requests // LONG_REQUESTS_PER_BULKY, 1))
 
     async def start(self) -> None:
         """Call this first, in the event loop that will serve."""
@@ -65,7 +69,8 @@ class Dispatcher:
 
         async def run(long: bool) -> tuple[Crop, Result]:
             options = cropping | {"max_seconds": limit if long else min(limit, SHORT_SECONDS)}
-            crop = await _call(self._cropping.crop, version, video, options, long)
+            async with self._bulky if len(video) > BULKY_BYTES else nullcontext():
+                crop = await _call(self._cropping.crop, version, video, options, long)
             return crop, await _call(self._network.read, version, crop, reading)
 
         if len(video) <= SHORT_UPLOAD_BYTES:

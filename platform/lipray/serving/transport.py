@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 from grpc import aio
-from ray._common.network_utils import build_address
+from ray._common.network_utils import build_address  # type: ignore[attr-defined]
 from ray._common.tls_utils import add_port_to_grpc_server
 from ray._private import grpc_utils
 from ray.serve._private import replica
