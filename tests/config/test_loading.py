@@ -1,7 +1,9 @@
 import pytest
 
+from lipray.cli.options import load_job
 from lipray.config.loading import load_cluster, load_recipe
 from lipray.errors import LiprayError
+from lipray.storage import locate, publish
 
 MINIMAL = "name: ward\ndata:\n  source: clips/manifest.csv\n"
 BILLION = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
@@ -120,3 +122,12 @@ def test_a_cluster_config_is_as_strict_as_a_recipe(tmp_path):
     (tmp_path / "cluster.yaml").write_text("train: {worker: 2}")
     with pytest.raises(LiprayError, match=r"did you mean train\.workers"):
         load_cluster(tmp_path / "cluster.yaml")
+
+
+def test_a_recipe_on_s3_runs_as_a_search_wrote_it(s3):
+    publish(locate(f"{s3}/winner.yaml"), f"name: a\nstorage: {s3}\ndata: {{source: /mnt/a.csv}}".encode())
+    recipe, _ = load_job(f"{s3}/winner.yaml", [], None)
+    assert (recipe.storage, recipe.data.source) == (s3, "/mnt/a.csv")
+    publish(locate(f"{s3}/relative.yaml"), MINIMAL.encode())
+    with pytest.raises(LiprayError, match="absolute paths"):
+        load_job(f"{s3}/relative.yaml", [], None)

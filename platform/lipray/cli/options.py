@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lipray.config.cluster import Cluster
     from lipray.config.recipe import Recipe
 
-RecipeArgument = Annotated[Path, typer.Argument(metavar="RECIPE", help="A recipe's YAML file.")]
+RecipeArgument = Annotated[str, typer.Argument(metavar="RECIPE", help="A recipe's YAML file, here or on S3.")]
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A bundle, or STORAGE/models/NAME for its promoted version.")
 ]
@@ -38,9 +38,11 @@ def load_resources(cluster: Path | None) -> "Cluster":
     return resources
 
 
-def load_job(recipe: Path, overrides: list[str] | None, cluster: Path | None) -> "tuple[Recipe, Cluster]":
+def load_job(file: str, overrides: list[str] | None, cluster: Path | None) -> "tuple[Recipe, Cluster]":
     from lipray.config.loading import load_recipe
+    from lipray.storage import locate
 
+    recipe = cast(Path, locate(file)) if str(file).startswith("s3://") else file
     resources = load_resources(cluster)
     storage = [f"storage={resources.storage}"] if resources.storage else []
     settings = load_recipe(recipe, [*storage, *(overrides or [])])

@@ -21,7 +21,7 @@ S = TypeVar("S", bound=Section)
 
 
 def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    recipe = _load(Recipe, Path(path), overrides)
+    recipe = _load(Recipe, Path(path) if isinstance(path, str) else path, overrides)
     if recipe.tune:
         _check_search(recipe, recipe.tune)
     return recipe
@@ -55,7 +55,7 @@ def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
     try:
         settings = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
-        raise LiprayError(f"cannot read {path}: {error.strerror}") from error
+        raise LiprayError(f"cannot read {path}: {error.strerror or 'no such file, or no access'}") from error
     if not isinstance(settings, dict):
         raise LiprayError(f"{path} holds no settings; `lipray init` writes a recipe to start from")
     # By identity: `--set name=grid` must not move the file's own `source: grid`.

@@ -35,7 +35,10 @@ def _anchor(location: str, info: ValidationInfo) -> str:
     expanded = os.path.expanduser(location)  # noqa: PTH111 (Path's raises RuntimeError for an unknown user)
     if expanded.startswith("~"):
         raise ValueError("there is no such user; write ~/ for your home folder")
-    path = Path(info.context["folder_of"](location), expanded)
+    folder = str(info.context["folder_of"](location))
+    if "://" in folder and not expanded.startswith("/"):
+        raise ValueError("a recipe on S3 needs absolute paths, or s3://…")
+    path = Path(folder, expanded)
     return os.path.normpath(path.parent.resolve() / path.name)  # a linked file keeps its own neighbours
 
 
