@@ -11,7 +11,7 @@ from support.bundles import TINY, untrained_bundle
 from support.needs import ROOT
 
 MODELS = {
-    "sentence": {"input": {"resize": 48, "window": 16}},
+    "sentence": {"input": {"resize": 48, "window": 16}, "members": 3},
     "word": {"boundaries": True, "backend": TINY["backend"] | {"kind": "released", "dilations": [2]}},
 }
 

@@ -2,10 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 
 import cv2
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
@@ -41,12 +43,31 @@ class FromCrops(nn.Module):
 
 
 def to_onnx(network: Network, side: int, metadata: Mapping[str, str]) -> bytes:
+    """Tracing takes a quarter of a minute, so an ensemble's members share one trace."""
+    first = copy(network)
+    first._modules = network._modules | {"peers": nn.ModuleList()}
+    program = _trace(first, side)
+    graph = program.model.graph
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # a stack trace, with this machine's paths
+    members = []
+    for member in [first, *network.peers]:
+        weights = member.state_dict(prefix="network.")
+        program.apply_weights({name: weights[name] for name in weights.keys() & graph.initializers.keys()})
+        members.append(program.model_proto)
+    model = _averaged(members) if network.peers else members[0]
+    onnx.helper.set_model_props(model, dict(metadata))
+    return bytes(model.SerializeToString())
+
+
+def _trace(network: Network, side: int) -> torch.onnx.ONNXProgram:
     inputs = {"crops": torch.zeros(2, 9, side, side, dtype=torch.uint8), "lengths": torch.tensor([9, 7])}
     shapes = [{0: "batch", 1: "frames"}, {0: Dim.DYNAMIC}]
     if network.config.boundaries:
         inputs["boundaries"] = torch.zeros(2, 9, dtype=torch.bool)
         shapes.append({0: Dim.DYNAMIC, 1: Dim.DYNAMIC})
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of torchvision, which is not used
+    for name in ("torch.onnx", "onnx_ir"):  # they warn of torchvision, and of each weight that is left alone
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -55,6 +76,7 @@ def to_onnx(network: Network, side: int, metadata: Mapping[str, str]) -> bytes:
                 input_names=list(inputs),
                 output_names=["log_probs"],
                 dynamic_shapes=shapes,
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -63,7 +85,29 @@ def to_onnx(network: Network, side: int, metadata: Mapping[str, str]) -> bytes:
             "train with a convolutional one, or serve this model with lipray serve"
         ) from error
     assert program
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # a stack trace, with this machine's paths
-    program.model.metadata_props.update(metadata)
-    return bytes(program.model_proto.SerializeToString())
+    # While they pass for inputs, the optimiser leaves the weights as they are, fit to be exchanged.
+    graph = program.model.graph
+    graph.inputs.extend(graph.initializers.values())
+    program.optimize()
+    while len(graph.inputs) > len(inputs):
+        graph.inputs.pop()
+    return program
+
+
+def _averaged(members: Sequence[onnx.ModelProto]) -> onnx.ModelProto:
+    """The mean of log-probabilities differs from that of logits by a constant, which the softmax removes."""
+    model = members[0]
+    graphs = [
+        onnx.compose.add_prefix_graph(member.graph, f"member{number}.", rename_inputs=False)
+        for number, member in enumerate(members)
+    ]
+    head = [
+        onnx.helper.make_node("Mean", [graph.output[0].name for graph in graphs], ["mean"]),
+        onnx.helper.make_node("LogSoftmax", ["mean"], ["log_probs"]),
+    ]
+    nodes = [node for graph in graphs for node in graph.node] + head
+    weights = [weight for graph in graphs for weight in graph.initializer]
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "ensemble", model.graph.input, model.graph.output, weights)
+    )
+    return model
