@@ -3,7 +3,6 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import replace
 from threading import Barrier
 
@@ -19,7 +18,7 @@ from lipray.config.recipe import Recipe
 from lipray.errors import LiprayError
 from lipray.evaluation.comparison import Comparison
 from lipray.shards.dataset import dataset_folder
-from lipray.stages import evaluate_workers, runtime, train
+from lipray.stages import evaluate_workers
 from lipray.stages.clean import clean
 from lipray.stages.compare import challenge
 from lipray.storage import publish
@@ -39,17 +38,16 @@ class Ward:
         self.recipe = Recipe(name="tiny", storage=str(storage), task="word", data={"source": "/gone.csv"})
         self.registry, self.right = Registry.of(storage, "tiny"), {}
         self.extract(["train"] * 2 + ["val"] * 4)
-        monkeypatch.setattr(runtime, "ray_session", nullcontext)
         monkeypatch.setattr(evaluate_workers, "read_on_workers", self.read)
 
     def extract(self, splits, pictures=range(6)):
         rows = [("a", split, noise(seed, 3)) for split, seed in zip(splits, pictures, strict=True)]
         self.dataset = write_dataset(dataset_folder(self.recipe.storage, "tiny"), rows)
 
-    def add(self, right=(), **settings):
+    def add(self, right=(), labels=("a", "b"), **settings):
         recipe = vary(self.recipe, {f"train.{key}": value for key, value in settings.items()}).model_dump()
         lineage = Lineage(key="k", dataset=self.dataset.id, run="r", recipe=recipe, epoch=1, history=[])
-        bundle = untrained_bundle("word", ("a", "b"))
+        bundle = untrained_bundle("word", labels)
         version = self.registry.add(
             replace(bundle, manifest=bundle.manifest.model_copy(update={"lineage": lineage}))
         )
@@ -85,6 +83,12 @@ def test_only_a_better_version_is_promoted_and_only_when_asked(ward):
     for _ in range(2):  # and again after a roll-back
         assert (ward.challenge("v4").promoted, ward.registry.promoted()) == (True, "v4")
         ward.registry.promote("v1")
+
+
+def test_a_version_that_is_no_better_says_which_label_it_adds(ward):
+    ward.add(VAL)
+    assert len(ward.challenge(ward.add(VAL)).lines()) == 1
+    assert "It knows 'c'" in ward.challenge(ward.add(VAL, ("a", "b", "c"))).lines()[1]
 
 
 def test_clips_that_the_promoted_one_trained_on_are_left_out_even_after_cleaning(ward):
@@ -196,9 +200,8 @@ def test_cleaning_spares_the_dataset_of_an_unfinished_search(ward, monkeypatch):
 
 
 def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(runtime, "ray_session", nullcontext)
     monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
-    monkeypatch.setattr(train, "train_on_workers", train_here)
+    monkeypatch.setattr("lipray.stages.train_workers.train_on_workers", train_here)
     monkeypatch.setattr("lipray.training.folds.FEW_CLIPS", 0)
     flash_dataset(dataset_folder(tmp_path, "tiny"))
     recipe, name = str(write_recipe(tmp_path, None, epochs=20)), tmp_path / "models" / "tiny"

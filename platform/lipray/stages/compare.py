@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from upath import UPath
 
+from lipray.bundles.bundle import read_manifest
 from lipray.bundles.exposure import remember_training_clips, unseen_clips
 from lipray.bundles.registry import Registry
 from lipray.config.cluster import Cluster
@@ -22,9 +23,15 @@ class Standing:
     comparison: Comparison | None = None
     obstacle: str = ""
     """Why there is no comparison, although another version is promoted."""
+    new_labels: tuple[str, ...] = ()
+    """Those that the promoted word model lacks, which few validation clips may not show."""
 
     def lines(self) -> list[str]:
-        return [self.comparison.summary()] if self.comparison else [self.obstacle] if self.obstacle else []
+        lines = [self.comparison.summary()] if self.comparison else [self.obstacle] if self.obstacle else []
+        if new := self.new_labels:
+            more = f" and {len(new) - 1:,} more" if new[1:] else ""
+            lines.append(f"It knows '{new[0]}'{more}, which the promoted version cannot read.")
+        return lines
 
 
 def challenge(recipe: Recipe, cluster: Cluster, dataset: Dataset, model: UPath, promote: bool) -> Standing:
@@ -39,10 +46,17 @@ def challenge(recipe: Recipe, cluster: Cluster, dataset: Dataset, model: UPath, 
                 obstacle = f"{model.name} cannot be compared with the promoted {holder.version}: {error}"
                 return Standing(False, obstacle=obstacle)
             if not (promote and comparison.is_better):
-                return Standing(False, comparison)
+                return Standing(
+                    False, comparison, new_labels=_new_labels(model, registry.folder / holder.version)
+                )
             if registry.succeed(holder, model.name):  # else another run was promoted meanwhile
                 return Standing(True, comparison)
     return Standing(holder is not None)
+
+
+def _new_labels(model: UPath, promoted: UPath) -> tuple[str, ...]:
+    ours, theirs = read_manifest(model), read_manifest(promoted)
+    return tuple(sorted(set(ours.labels) - set(theirs.labels))) if ours.task == "word" else ()
 
 
 def _compare(recipe: Recipe, cluster: Cluster, dataset: Dataset, models: list[UPath]) -> Comparison:
