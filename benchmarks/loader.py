@@ -24,7 +24,7 @@ from lipray.config.loading import load_recipe
 from lipray.models.inputs import pad
 from lipray.shards.dataset import Dataset
 from lipray.stages.runtime import ray_session
-from lipray.stages.train_workers import _stream_rows
+from lipray.stages.streaming import stream_rows
 from lipray.training import feed
 from lipray.training.augment import make_batch
 from lipray.training.clips import read_example, read_with_arrow
@@ -144,7 +144,7 @@ def main():
     with patch.object(feed, "worth_spooling", return_value=True):
         feed_a_gpu("The worker's copy of S3 shards", job, read_with_arrow)
     with ray_session():
-        feed_a_gpu("Shards, through Ray Data", job, _stream_rows)
+        feed_a_gpu("Shards, through Ray Data", job, stream_rows)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console
 from lipray.shards.dataset import Dataset, dataset_folder
 from lipray.stages.runtime import ray_session
-from lipray.stages.streaming import spread
+from lipray.stages.spreading import spread
 from lipray.training import loop
 from lipray.tuning.leaderboard import Leaderboard, Trial
 from lipray.tuning.search import Search

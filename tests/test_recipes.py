@@ -63,7 +63,7 @@ def test_no_recipe_is_left_out():
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_makes_a_model_from_its_corpus(name, ray_cluster, tmp_path, monkeypatch):
     # Starting Ray Train takes longer than these epochs, and has tests of its own.
-    monkeypatch.setattr(train, "train_on_workers", train_here)
+    monkeypatch.setattr("lipray.stages.train_workers.train_on_workers", train_here)
     changes = [f"data.source={RECIPES[name](tmp_path / 'corpus')}", f"storage={tmp_path}"]
     if name == "phrases-cpu":
         changes += ["data.grid.labels=[]", "data.grid.phrase_words=[2, 3]"]  # validation says a taught one

@@ -25,7 +25,7 @@ def model(tmp_path_factory):
 def no_ray(monkeypatch):
     """Does the work in this process, and stops after `parts` of it as a killed job would."""
 
-    def spread(function, works, workers):
+    def spread(function, works, workers, brief):
         for number, work in enumerate(works):
             if number == spread.parts:
                 raise KeyboardInterrupt

@@ -11,7 +11,9 @@ import psutil
 import pytest
 
 from lipray.errors import LiprayError
-from lipray.stages.runtime import is_embedded, ray_session, read_shards, real_cores
+from lipray.stages.runtime import is_embedded, ray_session, real_cores
+from lipray.stages.spreading import spread
+from lipray.stages.streaming import read_shards
 from support.datasets import write_dataset
 
 
@@ -32,15 +34,14 @@ def test_shards_stream_from_any_storage(ray_cluster, storage):
     assert read_shards([]).take_all() == []
 
 
-def test_spread_work_gives_every_result_or_the_plain_error(ray_cluster):
-    from lipray.stages.streaming import spread
-
+@pytest.mark.parametrize("brief", [False, True])
+def test_spread_work_gives_every_result_or_the_plain_error(ray_cluster, brief):
     def refuse(number):
         raise LiprayError(f"no {number}")
 
-    assert sorted(spread(lambda number: -number, range(5), None)) == [-4, -3, -2, -1, 0]
+    assert sorted(spread(lambda number: -number, range(5), None, brief=brief)) == [-4, -3, -2, -1, 0]
     with pytest.raises(LiprayError, match=r"^no 7$"):
-        list(spread(refuse, [7], None))
+        list(spread(refuse, [7], None, brief=brief))
 
 
 DRIVER = """
@@ -93,6 +94,9 @@ def test_an_embedded_ray_is_quiet_on_loopback_and_leaves_no_process(ending):
         assert driver.stdout.readline().strip() == os.environ["HOME"]
         family = [driver, *driver.children(recursive=True)]
         hosts = {link.laddr.ip for process in family for link in process.net_connections()}
+        ports = {
+            link.laddr.port for process in family for link in process.net_connections("tcp") if not link.raddr
+        }
         commands = " ".join(word for process in family for word in process.cmdline()[:3])
         if ending == "SIGINT":
             os.killpg(driver.pid, signal.SIGINT)  # as a terminal does
@@ -106,5 +110,6 @@ def test_an_embedded_ray_is_quiet_on_loopback_and_leaves_no_process(ending):
         assert driver.stdout.read() + driver.stderr.read() == ""
     assert hosts
     assert hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert 52365 not in ports  # which a `ray start` beside it needs
     assert "raylet" in commands
     assert "dashboard.py" not in commands  # the process that probes cloud metadata hosts

@@ -128,7 +128,7 @@ def test_a_fine_tuning_is_not_cross_validated(dataset, tmp_path):
 
 def test_the_stage_reports_the_error_of_clips_that_were_held_out(tmp_path, monkeypatch):
     """A clip under the wrong label is learned by heart, but misread by the fold that lacks it."""
-    monkeypatch.setattr(stage, "train_on_workers", train_here)
+    monkeypatch.setattr("lipray.stages.train_workers.train_on_workers", train_here)
     rng = np.random.default_rng(1)
     dataset = flash_dataset(tmp_path / "dataset", extra=[("ab", "train", flashes("ca", rng))])
     settings = {"epochs": 20, "batch_size": 8, "folds": 2, "augment": CALM}

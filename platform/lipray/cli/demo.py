@@ -23,11 +23,11 @@ def demo(
     from lipray.config.cluster import Cluster
     from lipray.progress import console
     from lipray.serving.server import serving
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
 
     console.print("The faces in this demo are drawn, not filmed. Everything else is the real job.")
     recipe = _draw(storage)
-    with ray_session():
+    with one_session():
         model = run_stages(recipe, Cluster()).model
         console.print("Serving the model, and sending it held-out videos over HTTP.")
         with serving(model, Cluster(), port=8000 if serve else 0) as url:

@@ -16,9 +16,9 @@ def extract(
     job = load_job(recipe, overrides, cluster)
 
     from lipray.stages import extract as stage
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
 
-    with ray_session():
+    with one_session():
         done = stage.extract(*job)
     counts = {"kept": done.kept, "rejected": done.rejected, "reused": done.reused, "reasons": done.reasons}
     where = {"dataset": done.dataset.location, "dataset_id": done.dataset.id}

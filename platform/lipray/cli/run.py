@@ -35,9 +35,9 @@ def run(
     """Extract, search (with a tune section), train, register and evaluate. A rerun redoes what changed."""
     job = load_job(recipe, overrides, cluster)
 
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
 
-    with ray_session():
+    with one_session():
         run_stages(*job, promote=promote, as_json=as_json)
 
 
@@ -91,9 +91,9 @@ def _from_stored(recipe: "Recipe", cluster: "Cluster", promote: bool, as_json: b
 
     dataset = Dataset.open(dataset_folder(recipe.storage, recipe.name))
 
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
 
-    with ray_session():
+    with one_session():
         _make_model(recipe, cluster, dataset, False, promote, as_json)
 
 

@@ -6,7 +6,6 @@ import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from queue import LifoQueue
 from typing import Any
 
 import numpy as np
@@ -24,19 +23,12 @@ SHORT_CPU_SECONDS = 5
 IDLE_SECONDS = 60
 
 
-class Video(io.BytesIO):
-    def __str__(self) -> str:
-        return "The upload"
-
-
 class Lane:
     """Decoder processes that take videos in turn. One that a video crashes or hangs is replaced."""
 
     def __init__(self, build: Callable[[], Cropper], processes: int, **limits: float) -> None:
         self._threads = ThreadPoolExecutor(processes)
-        self._free: LifoQueue[IsolatedCropper] = LifoQueue()
-        for _ in range(processes):
-            self._free.put(IsolatedCropper(build, **limits))
+        self._cropper = IsolatedCropper(build, **limits)
 
     async def crop(self, video: bytes, options: dict[str, Any]) -> Crop | LiprayError:
         return await asyncio.wrap_future(
@@ -44,16 +36,13 @@ class Lane:
         )
 
     def _crop(self, video: bytes, options: dict[str, Any], queued_at: float) -> Crop | LiprayError:
-        cropper = self._free.get()
         try:
             with timed("crop", queued_at):
-                return cropper.crop(Video(video), split=True, **options)  # type: ignore[arg-type]
+                return self._cropper.crop(io.BytesIO(video), split=True, **options)
         except LiprayError as error:
             return error.with_traceback(None)
         except TimeoutError:
             return VideoError(Reason.DECODER_CRASH, "The upload is too slow to decode; send a smaller one.")
-        finally:
-            self._free.put(cropper)
 
 
 class Cropping:

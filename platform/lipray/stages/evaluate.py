@@ -110,9 +110,9 @@ def _read_missing(candidates: list[Candidate], dataset: Dataset, split: Split, c
         return
 
     from lipray.stages.evaluate_workers import read_on_workers
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
 
-    with ray_session():
+    with one_session():
         for folder, candidate in missing.items():
             outcomes = read_on_workers(candidate, dataset, split, cluster) + rejected_outcomes(dataset, split)
             save_outcomes(folder / OUTCOMES, sorted(outcomes, key=lambda outcome: outcome.id))

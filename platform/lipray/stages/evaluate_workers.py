@@ -15,8 +15,8 @@ from lipray.evaluation.reading import Piece, divide, read_pieces
 from lipray.progress import progress_bar
 from lipray.shards.dataset import Dataset
 from lipray.stages.capacity import most_cores, most_gpus, place, require_shared
-from lipray.stages.runtime import is_embedded
-from lipray.stages.streaming import spread
+from lipray.stages.runtime import is_embedded, ray_session
+from lipray.stages.spreading import is_brief, spread
 
 CLIPS_PER_WORKER = 32  # fewer are read in less time than another worker takes to start
 PIECES_PER_GPU_TASK = 128  # Ray frees a GPU by ending the task's process, so each loads the model anew
@@ -24,19 +24,29 @@ PIECES_PER_GPU_TASK = 128  # Ray frees a GPU by ending the task's process, so ea
 
 def read_on_workers(candidate: Candidate, dataset: Dataset, split: Split, cluster: Cluster) -> list[Outcome]:
     """The outcome of each kept clip, in any order."""
-    clips = dataset.count(split)
-    useful = max(clips // CLIPS_PER_WORKER, 1)
-    if gpus := min(_gpus(cluster), useful):
-        results = _spread_on_gpus(partial(_read, candidate, "cuda"), divide(dataset, split, 1), gpus)
-    else:
-        pieces = divide(dataset, split, most_cores())
-        results = spread(partial(_read, candidate, "cpu"), [[piece] for piece in pieces], useful)
     outcomes: list[Outcome] = []
-    with progress_bar(f"Evaluating {candidate.name}", clips) as show:
-        for result in results:
+    with progress_bar(f"Evaluating {candidate.name}", dataset.count(split)) as show:
+        for result in _results(candidate, dataset, split, cluster):
             outcomes += result
             show(len(outcomes), "")
     return outcomes
+
+
+def _results(
+    candidate: Candidate, dataset: Dataset, split: Split, cluster: Cluster
+) -> Iterator[list[Outcome]]:
+    clips = dataset.count(split)
+    if is_brief(clips):
+        device = {"auto": "auto", True: "cuda", False: "cpu"}[cluster.train.gpu]
+        yield from (_read(candidate, device, [piece]) for piece in divide(dataset, split, 1))
+        return
+    with ray_session():
+        useful = max(clips // CLIPS_PER_WORKER, 1)
+        if gpus := min(_gpus(cluster), useful):
+            yield from _spread_on_gpus(partial(_read, candidate, "cuda"), divide(dataset, split, 1), gpus)
+        else:
+            pieces = divide(dataset, split, most_cores())
+            yield from spread(partial(_read, candidate, "cpu"), [[piece] for piece in pieces], useful)
 
 
 def _read(candidate: Candidate, device: str, pieces: Sequence[Piece]) -> list[Outcome]:

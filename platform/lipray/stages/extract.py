@@ -5,6 +5,7 @@ can only leave spare shards, which the next run uses and `lipray clean` deletes.
 """
 
 import json
+import math
 import pickle
 import time
 from collections import Counter
@@ -37,11 +38,13 @@ from lipray.shards.schema import REJECTED_SCHEMA, Rejection, fingerprint
 from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, storable_clips, survey
 from lipray.stages.extract_worker import Job, hash_files, make_shard
 from lipray.stages.metrics import record_extraction
-from lipray.stages.streaming import spread
+from lipray.stages.runtime import local_cores
+from lipray.stages.spreading import is_brief, spread
 from lipray.storage import publish, storage_errors
 from lipray.vision import Cropper, FaceModels
 
 FILES_PER_HASH_TASK = 256
+FEWEST_PER_SHARD = 8  # clips; a decoder process takes as long to start
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Extraction:
 
 
 def extract(recipe: Recipe, cluster: Cluster) -> Extraction:
-    """Bring the recipe's dataset up to date with its corpus. Call it inside `ray_session()`."""
+    """Bring the recipe's dataset up to date with its corpus."""
     folder = dataset_folder(recipe.storage, recipe.name)
     workers, data = cluster.extract.workers, _as_split(recipe.data)
     with console.status("Listing the clips"):
@@ -110,7 +113,7 @@ def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | N
     if new := sorted(paths - digests.keys()):
         groups = [new[at : at + FILES_PER_HASH_TASK] for at in range(0, len(new), FILES_PER_HASH_TASK)]
         with progress_bar("Looking for copies", len(paths)) as show:
-            for found in spread(hash_files, groups, workers):
+            for found in spread(hash_files, groups, workers, brief=is_brief(len(new))):
                 digests |= found
                 show(len(digests), "")
     if (by_key := {keys[path]: digest for path, digest in digests.items()}) != known:
@@ -126,9 +129,12 @@ def _carry_out(plan: Plan, recipe: Recipe, folder: UPath, workers: int | None, *
     needs_faces = recipe.data.crop.mode == "face" and not all(clip.cropped for clip in to_decode)
     models = FaceModels.load(recipe.data.face_models) if needs_faces else None
     job = Job(recipe, folder, pickle.dumps(partial(Cropper, recipe.data.crop, models, recipe.limits)))
+    size, brief = recipe.data.clips_per_shard, is_brief(len(plan.orders), to_decode)
+    if brief:  # in smaller shards, so that every core has one
+        size = min(size, max(math.ceil(len(plan.orders) / (2 * local_cores())), FEWEST_PER_SHARD))
     done, decoded, started = 0, 0, time.monotonic()
     with progress_bar("Extracting", len(plan.orders)) as show:
-        for finished in spread(partial(make_shard, job), batches(plan, recipe), workers):
+        for finished in spread(partial(make_shard, job), batches(plan, size), workers, brief=brief):
             _record(recipe, finished.shards, finished.rejections, finished.decoded)
             plan.shards |= finished.shards
             plan.rejections += finished.rejections

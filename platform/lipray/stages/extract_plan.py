@@ -98,12 +98,11 @@ def make_plan(clips: Sequence[Clip], recipe: Recipe, stored: Shards, rejected: I
     return plan
 
 
-def batches(plan: Plan, recipe: Recipe) -> list[list[Order]]:
+def batches(plan: Plan, size: int) -> list[list[Order]]:
     """The orders for each new shard, the slowest first so that all cores finish together."""
     # Corpora come sorted by label, and training mixes only a few shards at a time: hence the hash.
     mixed = sorted(plan.orders, key=lambda o: (o.stored_in, fingerprint(o.clip.path), o.clip.start or 0))
     splits = [[order for order in mixed if order.clip.split == split] for split in SPLITS]
-    size = recipe.data.clips_per_shard
     cut = [split[first : first + size] for split in splits for first in range(0, len(split), size)]
     return sorted(cut, key=lambda batch: -sum(not order.stored_in for order in batch))
 

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack
+from io import BytesIO
 from multiprocessing.connection import Connection, Pipe
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lipray.errors import Reason, VideoError
 
@@ -18,61 +20,69 @@ if TYPE_CHECKING:
 WALL_PER_CPU_SECOND = 4
 
 
+class _Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    pipe: Connection
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.pipe.close()
+
+
 class IsolatedCropper:
-    """A `Cropper` behind a pipe, for one thread at a time. The child starts when needed, and ends with us.
+    """A `Cropper` behind a pipe. A child starts whenever all others are busy, and they end with us.
 
     `build` is pickled, as `partial(Cropper, config, models, limits)` can be. A video may take `cpu_seconds`.
-    After `idle_seconds` without work the child ends, which frees its memory.
+    After `idle_seconds` without work a child ends, which frees its memory.
     """
 
     def __init__(
         self, build: "Callable[[], Cropper]", *, cpu_seconds: float, idle_seconds: float | None = None
     ) -> None:
         self._settings = pickle.dumps((build, cpu_seconds, idle_seconds))
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._idle: list[_Child] = []
 
-    def crop(self, path: str, **options: Any) -> "Crop":
+    def crop(self, video: str | BytesIO, **options: Any) -> "Crop":
         """As `Cropper.crop`. One death may be someone else's doing; a second is blamed on the video."""
-        deaths = 0
-        while isinstance(answer := self._ask((path, options)), int):
+        deaths, name = 0, video if isinstance(video, str) else "The video"
+        while isinstance(answer := self._ask((video, options)), int):
             if answer > 0:
-                raise RuntimeError(f"the decoder process failed on {path}; its traceback is on stderr")
+                raise RuntimeError(f"the decoder process failed on {name}; its traceback is on stderr")
             if answer == -signal.SIGALRM:  # waiting without computing is not the video's fault
-                raise TimeoutError(f"reading {path} stalled")
+                raise TimeoutError(f"reading {name} stalled")
             if answer == -signal.SIGPROF:
-                raise VideoError(Reason.DECODER_CRASH, f"{path} hangs the decoder; re-encode it")
+                raise VideoError(Reason.DECODER_CRASH, f"{name} hangs the decoder; re-encode it")
             deaths += answer < 0  # with 0, it ended for idleness just as we asked
             if deaths == 2:
                 cause = signal.Signals(-answer).name
-                raise VideoError(Reason.DECODER_CRASH, f"{path} crashes the decoder ({cause}); re-encode it")
+                raise VideoError(Reason.DECODER_CRASH, f"{name} crashes the decoder ({cause}); re-encode it")
         if isinstance(answer, Exception):
             raise answer
         return answer
 
     def close(self) -> None:
-        if self._child:
-            process, pipe = self._child
-            self._child = None
-            process.kill()
-            process.wait()
-            pipe.close()
+        while self._idle:
+            self._idle.pop().end()
 
     def _ask(self, request: object) -> "Crop | Exception | int":
-        """The child's answer, or its exit code if it gave none."""
-        process, pipe = self._child or self._start()
+        """A child's answer, or its exit code if it gave none."""
         try:
-            pipe.send(request)
-            answer: Crop | Exception = pipe.recv()
-        except (EOFError, OSError):
-            code = process.wait()
-            self.close()
-            return code
-        except BaseException:
-            self.close()  # or the next video would get this one's crop
-            raise
+            child = self._idle.pop()
+        except IndexError:
+            child = self._start()
+        with ExitStack() as stack:
+            stack.callback(child.end)  # even at Ctrl-C, or the next video would get this one's crop
+            try:
+                child.pipe.send(request)
+                answer: Crop | Exception = child.pipe.recv()
+            except (EOFError, OSError):
+                return child.process.wait()
+            stack.pop_all()
+        self._idle.append(child)
         return answer
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+    def _start(self) -> _Child:
         # Not multiprocessing: its children import the parent's main module, which in a worker is all of Ray.
         pipe, theirs = Pipe()
         with theirs:
@@ -88,8 +98,7 @@ class IsolatedCropper:
             pipe.recv_bytes()
         except (EOFError, OSError):  # before it has seen a video, none is to blame
             raise RuntimeError(f"the decoder process did not start (exit code {process.wait()})") from None
-        self._child = process, pipe
-        return self._child
+        return _Child(process, pipe)
 
 
 def _serve(pipe: Connection) -> None:

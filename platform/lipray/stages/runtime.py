@@ -7,17 +7,16 @@ import logging
 import os
 import signal
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from functools import partial
 from unittest.mock import patch
 
 import psutil
 import ray
+from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
-
-if TYPE_CHECKING:
-    from ray.data import Dataset
 
 CORES = "lipray_cores"  # a resource that only an embedded node has: its real cores
 SPARE_CPUS = 6  # Train, Tune and Data each reserve logical CPUs, and wait for ever if none is left
@@ -28,6 +27,18 @@ EMBEDDED_ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if psutil.MACOS else "lo",
 }
 
+_keeper: ContextVar[ExitStack | None] = ContextVar("keeper", default=None)
+
+
+@contextmanager
+def one_session() -> Iterator[None]:
+    """An embedded Ray starts only if a stage in this block needs it, and then stays for those that follow."""
+    with ExitStack() as stack:
+        stack.callback(_keeper.reset, _keeper.set(_keeper.get() or stack))
+        if has_cluster():  # at once, since even a stage with nothing to do reports to Prometheus
+            stack.enter_context(ray_session())
+        yield
+
 
 @contextmanager
 def ray_session() -> Iterator[None]:
@@ -36,7 +47,8 @@ def ray_session() -> Iterator[None]:
         yield
         return
     verbose = os.environ.get("LIPRAY_RAY_LOGS") == "1"
-    with ExitStack() as stack:
+    with ExitStack() as own:
+        stack = _keeper.get() or own
         if not verbose:
             stack.enter_context(_quiet())
         stack.enter_context(_joined(verbose) if has_cluster() else _embedded(verbose))
@@ -64,6 +76,12 @@ def leave_working_directory() -> None:
         os.chdir("/")
 
 
+def local_cores() -> int:
+    """Those that this process may use, within its container's quota."""
+    driver, cores = psutil.Process(), int(get_num_cpus(override_docker_cpu_warning=True)) or 1
+    return min(cores, len(driver.cpu_affinity() or ())) if hasattr(driver, "cpu_affinity") else cores
+
+
 def real_cores() -> int:
     """The cores that the cluster has now. An embedded Ray declares more logical CPUs than that."""
     resources = ray.cluster_resources()
@@ -73,22 +91,6 @@ def real_cores() -> int:
 def this_node() -> dict[str, str]:
     """As a label selector."""
     return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-
-
-def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> "Dataset":
-    """Stream shards from a directory or S3: one task and one block for each, started here in this order."""
-    from lipray.stages.streaming import ShardSource  # importing Ray Data takes a second, and serving need not
-
-    source = ShardSource(paths, columns)
-    blocks = max(len(paths), 1)
-    shards: Dataset = ray.data.read_datasource(
-        source, num_cpus=0, concurrency=min(blocks, 4), override_num_blocks=blocks, label_selector=this_node()
-    )
-    # Each training worker has a stream of its own, which must leave room for the others.
-    shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=2**29
-    )
-    return shards
 
 
 @contextmanager
@@ -103,10 +105,7 @@ def _joined(verbose: bool) -> Iterator[None]:
 
 @contextmanager
 def _embedded(verbose: bool) -> Iterator[None]:
-    driver = psutil.Process()
-    cores = int(get_num_cpus(override_docker_cpu_warning=True)) or 1
-    if hasattr(driver, "cpu_affinity"):
-        cores = min(cores, len(driver.cpu_affinity() or ()))
+    driver, cores = psutil.Process(), local_cores()
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, EMBEDDED_ENVIRONMENT))
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
@@ -116,6 +115,10 @@ def _embedded(verbose: bool) -> Iterator[None]:
         # where it is. Nothing on one machine needs it, or the autoscaler's monitor.
         for unneeded in ["api_server", "monitor"] + ([] if verbose else ["log_monitor"]):
             stack.enter_context(patch(f"ray._private.node.Node.start_{unneeded}"))
+        # Its agent would take the one port on which a `ray start` on this machine accepts jobs.
+        stack.enter_context(
+            patch("ray._private.parameter.RayParams", partial(RayParams, dashboard_agent_listen_port=0))
+        )
         others = set(driver.children())
         try:
             ray.init(

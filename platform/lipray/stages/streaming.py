@@ -1,23 +1,37 @@
-"""The two ways in which stages use Ray Data: reading shards, and spreading work over the cluster."""
+"""Shards through Ray Data, for a training set that does not fit in memory."""
 
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import pyarrow as pa
 import ray.data
-from ray.data._internal.execution import backpressure_policy
 from ray.data.block import BlockMetadata
 
-from lipray.errors import LiprayError
 from lipray.shards.files import read_table
-from lipray.stages.capacity import node_groups, place
-from lipray.stages.runtime import CORES, is_embedded, leave_working_directory, real_cores
-from lipray.storage import locate, storage_errors
+from lipray.shards.spool import Row
+from lipray.stages.runtime import this_node
+from lipray.storage import locate
+from lipray.training.clips import COLUMNS
 
-Work = TypeVar("Work")
-Result = TypeVar("Result")
+
+def stream_rows(shards: Sequence[str]) -> Iterator[Row]:
+    for block in read_shards(shards, COLUMNS).iter_batches(batch_size=None, batch_format="pyarrow"):
+        yield from cast(pa.Table, block).to_pylist()
+
+
+def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> ray.data.Dataset:
+    """Stream shards from a directory or S3: one task and one block for each, started here in this order."""
+    source = ShardSource(paths, columns)
+    blocks = max(len(paths), 1)
+    shards: ray.data.Dataset = ray.data.read_datasource(
+        source, num_cpus=0, concurrency=min(blocks, 4), override_num_blocks=blocks, label_selector=this_node()
+    )
+    # Each training worker has a stream of its own, which must leave room for the others.
+    shards.context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
+        object_store_memory=2**29
+    )
+    return shards
 
 
 class ShardSource(ray.data.Datasource):
@@ -42,51 +56,3 @@ class ShardSource(ray.data.Datasource):
 
 def _read(path: str, columns: Sequence[str] | None) -> list[pa.Table]:
     return [read_table(locate(path), columns)]
-
-
-def spread(
-    function: Callable[[Work], Result], works: Sequence[Work], workers: int | None
-) -> Iterator[Result]:
-    """Call a function on each piece of work, a core each, and give the results as they come.
-
-    They are tasks, not actors: Ray repeats one whose node is lost, and uses new nodes as soon as they join.
-    """
-    if not works:
-        return
-    placement = place("this stage", cpus=1)
-
-    def call(batch: pa.Table) -> pa.Table:
-        leave_working_directory()
-        result: Result | LiprayError
-        try:
-            with storage_errors():
-                result = function(pickle.loads(batch["work"][0].as_py()))
-        except LiprayError as error:  # raised on the driver, where Ray does not bury it in tracebacks
-            result = error
-        return pa.table({"result": [pickle.dumps(result)]})
-
-    queue = ray.data.from_blocks([pa.table({"work": [pickle.dumps(work)]}) for work in works])
-    # A shard of long videos can take longer than Ray Data allows.
-    queue.context.execution_no_progress_timeout_s = -1
-    resources, in_flight = placement.role, None
-    if is_embedded():
-        # It has logical CPUs for one more task, which waits in line for the next free core.
-        resources, in_flight = {CORES: 1}, real_cores() + 1
-    elif node_groups():
-        # Ray Data would double the cluster step by step, waiting for nodes to boot each time. Tasks that
-        # are all submitted at once show the autoscaler the whole need.
-        in_flight = placement.room
-        queue.context.set_config(
-            backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY,
-            [backpressure_policy.ConcurrencyCapBackpressurePolicy],
-        )
-    most = workers or in_flight
-    pool = ray.data.TaskPoolStrategy(size=most and min(most, len(works)))  # it warns of room to spare
-    results = queue.map_batches(
-        call, batch_size=None, batch_format="pyarrow", compute=pool, resources=resources
-    )
-    for batch in results.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        result = pickle.loads(batch["result"][0].as_py())
-        if isinstance(result, LiprayError):
-            raise result
-        yield result

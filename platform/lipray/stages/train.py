@@ -15,7 +15,6 @@ from lipray.config.recipe import Recipe
 from lipray.evaluation.metrics import METRIC_NAMES, Metric
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
-from lipray.stages.train_workers import train_on_workers
 from lipray.training.folds import plan_folds, train_with_folds
 from lipray.training.runs import Run
 
@@ -40,7 +39,6 @@ class Training:
 
 
 def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
-    """Call it inside `ray_session()`."""
     registry = Registry.of(recipe.storage, recipe.name)
     with dataset.in_use():
         job = plan_job(recipe, dataset)
@@ -53,8 +51,10 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
         folds = plan_folds(job, run)
         pending = [fold for fold in folds if not fold.run.result()]
         if run.result() and not pending:
-            console.print("Nothing that affects training has changed, so its result is used again.")
+            console.print("These settings have been trained on this dataset already, so that result is used.")
         else:
+            from lipray.stages.train_workers import train_on_workers  # Ray Train takes a second to import
+
             if pending:
                 console.print(f"With so few clips, {len(pending)} more models follow, for cross-validation.")
             fold_steps = sum(fold.job.steps for fold in pending)

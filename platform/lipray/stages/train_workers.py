@@ -1,16 +1,14 @@
 """The training loop on Ray Train's workers, with its progress shown on the driver."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from tempfile import TemporaryDirectory
 from threading import Thread
-from typing import cast
 
 import torch
-from pyarrow import Table
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import WorkerGroupError, get_context
 from ray.train.torch import get_device
@@ -22,14 +20,13 @@ from lipray.config.cluster import TrainResources
 from lipray.errors import LiprayError, cause_in
 from lipray.evaluation.metrics import METRIC_NAMES
 from lipray.progress import console, progress_bar
-from lipray.shards.spool import Row
 from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
 from lipray.stages.embedded_trainer import EmbeddedTrainer
 from lipray.stages.metrics import record_training
 from lipray.stages.rendezvous import FileRendezvous
-from lipray.stages.runtime import is_embedded, is_one_machine, read_shards, this_node
+from lipray.stages.runtime import is_embedded, is_one_machine, ray_session, this_node
+from lipray.stages.streaming import stream_rows
 from lipray.training import loop
-from lipray.training.clips import COLUMNS
 from lipray.training.job import Job
 from lipray.training.runs import Run
 
@@ -39,6 +36,7 @@ CLIPS_PER_CPU_WORKER = 4
 Loop = Callable[..., None]
 
 
+@ray_session()
 def train_on_workers(
     job: Job, run: Run, resources: TrainResources, train: Loop = loop.train, fold_steps: int = 0
 ) -> None:
@@ -116,14 +114,9 @@ def _work(train: Loop, job: Job, run: Run, threads: int, news: Queue) -> None:
         tell(get_context().get_world_size())
     try:
         require_shared(run.folder / "run.json")
-        train(job, run, get_device(), _stream_rows, tell)
+        train(job, run, get_device(), stream_rows, tell)
     except LiprayError as error:  # told to the driver, because Ray Train would only try again
         tell(error)
-
-
-def _stream_rows(shards: Sequence[str]) -> Iterator[Row]:
-    for block in read_shards(shards, COLUMNS).iter_batches(batch_size=None, batch_format="pyarrow"):
-        yield from cast(Table, block).to_pylist()
 
 
 def _start(trainer: TorchTrainer) -> Future[object]:

@@ -7,6 +7,7 @@ import io
 import json
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from math import ceil
@@ -32,8 +33,8 @@ from lipray.recognizer import Recognizer
 from lipray.shards.schema import fingerprint
 from lipray.stages.capacity import most_cores
 from lipray.stages.isolated import IsolatedCropper
-from lipray.stages.runtime import ray_session
-from lipray.stages.streaming import spread
+from lipray.stages.runtime import local_cores, ray_session
+from lipray.stages.spreading import is_brief, spread
 from lipray.storage import Location, locate, publish, storage_errors
 from lipray.units import FPS
 
@@ -185,9 +186,11 @@ def _stored_rows(table: UPath, parts: UPath, reader: str) -> dict[str, Row]:
 
 
 def _run(job: Job, clips: Sequence[Clip], workers: int | None) -> None:
-    with ray_session(), progress_bar("Transcribing", len(clips)) as show:
-        done, batches = 0, _batches(clips, workers or most_cores())
-        for count in spread(partial(_transcribe_part, job), batches, workers):
+    if brief := is_brief(len(clips), clips):
+        _load(job)  # or every thread would load its own
+    with nullcontext() if brief else ray_session(), progress_bar("Transcribing", len(clips)) as show:
+        done, batches = 0, _batches(clips, workers or (local_cores() if brief else most_cores()))
+        for count in spread(partial(_transcribe_part, job), batches, workers, brief=brief):
             show(done := done + count, "")
 
 
@@ -205,6 +208,7 @@ def _batches(clips: Sequence[Clip], workers: int) -> list[list[Clip]]:
 
 
 def _transcribe_part(job: Job, clips: Sequence[Clip]) -> int:
+    torch.set_num_threads(1)
     content = _encode([_row(job, clip) for clip in clips], ".jsonl")
     publish(locate(job.parts) / f"{time.time_ns()}-{uuid4().hex[:8]}.jsonl", content)  # later ones sort later
     return len(clips)
@@ -224,7 +228,6 @@ def _row(job: Job, clip: Clip) -> Row:
 
 @lru_cache(maxsize=1)
 def _load(job: Job) -> tuple[Recognizer, IsolatedCropper]:
-    torch.set_num_threads(1)
     recognizer = Recognizer.load(job.bundle, limits=job.limits, trust_code=job.trust_code)
     cpu_seconds = job.limits.max_video_seconds  # slower than real time, the decoder has hung
     return recognizer, IsolatedCropper(

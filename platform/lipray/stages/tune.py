@@ -22,6 +22,7 @@ from lipray.config.recipe import Recipe
 from lipray.errors import cause_in
 from lipray.progress import console, progress_bar
 from lipray.shards.dataset import Dataset
+from lipray.stages.runtime import ray_session
 from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
 from lipray.tuning.contest import Contest
 from lipray.tuning.leaderboard import LEADERBOARD, Leaderboard, Trial
@@ -60,8 +61,8 @@ class Tuning:
 
 
 def tune(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Tuning:
-    """Call it inside `ray_session()`. It reads no test clip."""
-    with dataset.in_use():
+    """It reads no test clip."""
+    with ray_session(), dataset.in_use():
         seating = Seating.of(cluster)
         search = Search(recipe, dataset)
         check_decoding(recipe, search.base)

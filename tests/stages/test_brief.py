@@ -1,0 +1,52 @@
+"""Little work is done without Ray, to the same end."""
+
+import subprocess
+import sys
+
+import pytest
+
+from lipray.config.cluster import Cluster
+from lipray.corpora.clip import Clip
+from lipray.stages import extract, spreading
+from lipray.stages.spreading import is_brief
+from support.cropping import Corpus, ScriptedCropper
+
+
+def test_much_work_or_a_cluster_is_never_brief(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert is_brief(256, [Clip("a", "/a.mp4", "100000000-1", "")])
+    assert not is_brief(257)
+    assert not is_brief(1, [Clip("a", "/a.mp4", "300000000-1", "")])
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    assert not is_brief(1)
+
+
+def test_threads_extract_what_ray_does_and_survive_a_crash(ray_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(extract, "Cropper", ScriptedCropper)
+    corpus = Corpus(tmp_path / "corpus", str(tmp_path / "ray")).fill(40)
+    corpus.put("c1", "crash")
+    on_ray = extract.extract(corpus.recipe(), Cluster())
+
+    monkeypatch.delenv("RAY_ADDRESS")
+    monkeypatch.setattr(spreading, "ray_session", lambda: pytest.fail("it asked for Ray"))
+    here = extract.extract(corpus.recipe().model_copy(update={"storage": str(tmp_path / "here")}), Cluster())
+    assert (here.dataset.id, here.reasons) == (on_ray.dataset.id, {"decoder_crash": 1})
+
+
+DRIVER = """
+import ray
+from lipray.stages.runtime import one_session, ray_session
+
+with one_session():
+    print(ray.is_initialized())
+    with one_session(), ray_session():
+        pass
+    print(ray.is_initialized())
+print(ray.is_initialized())
+"""
+
+
+def test_ray_starts_at_the_first_need_and_stays_for_the_later_stages(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    told = subprocess.check_output([sys.executable, "-c", DRIVER], text=True)
+    assert told.split() == ["False", "True", "False"]
