@@ -20,16 +20,16 @@ MATRIX_SIDE = 512
 def floor(videos, gflop):
     """Decode the videos and multiply that much, on every core. Prints the seconds less start-up."""
     if videos:
-        import av  # noqa: F401 (once, before the fork)
+        import crop  # noqa: F401 (once, before the fork)
     if gflop:
         import torch
 
         torch.set_num_threads(1)
-    started = time.perf_counter()
     with Pool(CORES) as pool:
+        started = time.perf_counter()
         pool.map(_decode, videos, 1)
         pool.map(_multiply, [gflop / CORES] * CORES * bool(gflop), 1)
-    print(time.perf_counter() - started)
+        print(time.perf_counter() - started)
 
 
 def _decode(path):
@@ -76,9 +76,9 @@ def decode(peer, scores, labels, width):
         search(prepare(clip))
 
 
-def peer_crop(clone, videos, out=None):
-    """Auto-AVSR's pipeline. With `out`, on every core and into .npz files, as a corpus is prepared."""
-    if not out:
+def peer_crop(clone, videos, parallel, out):
+    """Auto-AVSR's pipeline, in one process or in one a core. With `out`, it saves .npz files there."""
+    if not parallel:
         return _peer_crop(clone, out, videos)
     with Pool(CORES) as pool:
         shares = [videos[first::CORES] for first in range(min(CORES, len(videos)))]

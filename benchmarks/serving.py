@@ -75,7 +75,7 @@ class Server:
 @contextmanager
 def served(model):
     command = [sys.executable, "-m", "lipray", "serve", str(model), "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             yield Server(process)
         finally:

@@ -112,7 +112,9 @@ class Table:
             )
 
         theirs = (
-            (lambda: self.auto_avsr(tuple(load.videos), load.folder)) if len(load) <= MOST_FOR_PEERS else None
+            (lambda: self.auto_avsr(tuple(load.videos), True, load.folder))
+            if len(load) <= MOST_FOR_PEERS
+            else None
         )
         steps = [
             ("Extract", verb("extract", "plain.yaml"), lambda: floor(tuple(load.videos)).seconds, theirs),
@@ -189,7 +191,7 @@ class Table:
             lambda: lipray("predict", load.folder / "runs/models/released", *load.videos),
             lambda: floor(tuple(load.videos), len(load) * gflop_of(scorer)).seconds,
             lambda: (
-                self.auto_avsr(tuple(load.videos), load.folder)
+                self.auto_avsr(tuple(load.videos), True)
                 + measure(program, "peer_network", clone, len(load), CLIP_FRAMES).seconds
             ),
         )
@@ -214,9 +216,9 @@ class Table:
         return floor(tuple(load.videos), len(load) * gflop_of(self.reader.scorer))
 
     @cache  # noqa: B019 (there is one table)
-    def auto_avsr(self, videos, out=None):
+    def auto_avsr(self, videos, parallel=False, out=None):
         clone, python = self.peers / "auto_avsr", self.peers / "auto_avsr-venv/bin/python"
-        return measure(lambda: program("peer_crop", clone, videos, out, python=python)).seconds
+        return measure(lambda: program("peer_crop", clone, videos, parallel, out, python=python)).seconds
 
 
 def _shown(figure):
@@ -247,8 +249,9 @@ def main():
             with served(options.model) as server:
                 for load in loads:
                     table.requests(load, server)
-        if table.wants("Extract, Train, Evaluate, Search, Transcribe", JOB):
+        if table.wants("Help, Extract, Train, Evaluate, Search, Transcribe", JOB):
             with ray_head() as job:
+                table.add("Help", JOB, lambda: job("--help"), lambda: floor().seconds)
                 for load in loads:
                     table.stages(load, JOB, job)
     print(f"{describe_cpu()}. Clips: {' / '.join(map(str, options.clips))}\n\n{table}")

@@ -1,4 +1,4 @@
-"""The inputs of table.py: GRID's test clips, saved again at a size and rate that nothing was tuned on."""
+"""The inputs of table.py: GRID's test clips, saved again at a size that nothing was tuned on."""
 
 import csv
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import yaml
 from crop import decoded
 from processes import ROOT
 
-WIDTH, HEIGHT, RATE = 600, 480, 30
+WIDTH, HEIGHT, RATE = 600, 480, 25  # at a higher rate, the peer would crop frames that lipray skips
 DISTINCT = 50
 WORD_FRAMES = 29
 BATCH = 8
@@ -29,11 +29,11 @@ def recordings(manifest, folder):
 
 
 def _save_again(source, path):
-    frames = [frame.reformat(WIDTH, HEIGHT).to_ndarray() for frame in decoded(source)]
     with av.open(path, "w") as video:
         stream = video.add_stream("libx264", RATE, {"preset": "veryfast"}, width=WIDTH, height=HEIGHT)
-        for index in range(len(frames) * RATE // 25):
-            video.mux(stream.encode(av.VideoFrame.from_ndarray(frames[index * 25 // RATE], "yuv420p")))
+        for frame in decoded(source):
+            planes = frame.reformat(WIDTH, HEIGHT).to_ndarray()
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
         video.mux(stream.encode())
     return path
 
