@@ -35,7 +35,7 @@ def no_ray(monkeypatch):
     monkeypatch.setattr(stage, "spread", spread)
     monkeypatch.setattr(stage, "ray_session", io.BytesIO)
     monkeypatch.setattr(stage, "most_cores", lambda: 1)
-    monkeypatch.setattr(stage.torch, "set_num_threads", lambda threads: None)
+    monkeypatch.setattr("torch.set_num_threads", lambda threads: None)
     return spread
 
 
