@@ -51,7 +51,7 @@ def _prepare(folder: Path) -> tuple[str, str]:
     """The template that fits the folder, and what to tell the user. Writes a manifest if one is needed."""
     from lipray.config.data import DataConfig
     from lipray.corpora import folders
-    from lipray.corpora.splits import SPLIT_NAMES
+    from lipray.corpora.clip import SPLIT_NAMES
 
     manifest = folder / "manifest.csv"
     if manifest.exists():

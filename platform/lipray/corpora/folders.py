@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from lipray.config.data import DataConfig
-from lipray.corpora.clip import Clip
+from lipray.corpora.clip import SPLIT_NAMES, Clip
 from lipray.corpora.files import VIDEO_SUFFIXES, absolute, walk
-from lipray.corpora.splits import SPLIT_NAMES
 from lipray.errors import LiprayError
 from lipray.text import normaliser
 

@@ -12,7 +12,8 @@ from lipray.config.data import DataConfig, GridConfig
 from lipray.corpora import manifest
 from lipray.corpora.clip import Clip, Split
 from lipray.corpora.files import VIDEO_SUFFIXES, absolute, is_video, read_texts, walk, without_suffix
-from lipray.corpora.splits import hold_out_speakers, shuffle_key
+from lipray.corpora.groups import shuffle_key
+from lipray.corpora.splits import hold_out_speakers
 from lipray.corpora.windows import around, centred_window
 from lipray.errors import LiprayError
 from lipray.text import normaliser

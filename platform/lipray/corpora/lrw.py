@@ -4,9 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from lipray.config.data import DataConfig
-from lipray.corpora.clip import Clip
+from lipray.corpora.clip import SPLIT_NAMES, Clip
 from lipray.corpora.files import absolute, read_texts, walk, without_suffix
-from lipray.corpora.splits import SPLIT_NAMES
 from lipray.errors import LiprayError
 from lipray.text import normaliser
 from lipray.units import FPS

@@ -6,9 +6,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from lipray.config.data import DataConfig
-from lipray.corpora.clip import Clip, Split
+from lipray.corpora.clip import SPLIT_NAMES, Clip, Split
 from lipray.corpora.files import CROP_SUFFIXES, absolute, stamps_of
-from lipray.corpora.splits import SPLIT_NAMES
 from lipray.corpora.tables import Row, read_rows
 from lipray.errors import LiprayError
 from lipray.text import normaliser

@@ -4,7 +4,6 @@ Clips that would leak into each other form a group, and groups are what is split
 first, then the previous dataset's; the groups that are left fill each split up to its share.
 """
 
-import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,20 +13,8 @@ from typing import Literal
 from lipray.config.data import DataConfig, SplitConfig
 from lipray.corpora.clip import SPLITS, Clip, Split
 from lipray.corpora.files import size_of
+from lipray.corpora.groups import Group, check_grouping, group_clips
 from lipray.errors import LiprayError
-
-SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-
-_Group = list[Clip]
-
-
-def shuffle_key(name: str) -> bytes:
-    """An order that looks random, and is the same on every machine whatever else is in it."""
-    return hashlib.blake2b(name.encode(errors="surrogateescape"), digest_size=8).digest()
 
 
 def hold_out_speakers(clips: list[Clip], speakers: Collection[str]) -> list[Clip]:
@@ -48,8 +35,7 @@ def hold_out_speakers(clips: list[Clip], speakers: Collection[str]) -> list[Clip
 
 def possible_copies(clips: Sequence[Clip]) -> list[str]:
     """The files whose content decides how clips are split: those as large as another, if any clip is open."""
-    given = {clip.split for clip in clips}
-    if None not in given and "val" in given:
+    if _is_complete({clip.split for clip in clips}):
         return []
     sizes = {clip.path: size_of(clip.stamp) for clip in clips if clip.stamp}
     counts = Counter(sizes.values())
@@ -68,9 +54,9 @@ def assign_splits(
 
     `earlier` has the previous dataset's splits by clip id, and `digests` the hashes of `possible_copies`.
     """
-    _check_grouping(clips, config.split)
+    check_grouping(clips, config.split)
     given = {clip.split for clip in clips}
-    if None not in given and "val" in given:
+    if _is_complete(given):
         return list(clips)
     shares: dict[Split, float] = {"val": config.split.val, "test": config.split.test}
     shares = {split: share for split, share in shares.items() if share and split not in given}
@@ -79,6 +65,11 @@ def assign_splits(
     placed = _fill(groups, settled, shares, config.split, by_label=task == "word")
     chosen = {clip.id: split for group, split in zip(groups, placed, strict=True) for clip in group}
     return [_in_split(clip, chosen[clip.id], shares) for clip in clips]
+
+
+def _is_complete(given: Collection[Split | None]) -> bool:
+    """Whether the corpus's own splits leave nothing to decide."""
+    return None not in given and "val" in given
 
 
 def repeated_in_test(clips: Sequence[Clip]) -> Iterator[tuple[str, str]]:
@@ -106,65 +97,7 @@ def _in_split(clip: Clip, chosen: Split, made: Collection[Split]) -> Clip:
     return replace(clip, split=chosen) if clip.split is None or lent else clip
 
 
-def _unit(clip: Clip, config: SplitConfig) -> str:
-    """The speaker or recording that the clip must stay with; empty if it is free."""
-    if config.by == "speaker":
-        return clip.speaker
-    return clip.recording or (clip.path if config.by == "recording" else "")
-
-
-def _check_grouping(clips: Sequence[Clip], config: SplitConfig) -> None:
-    if config.by == "clip":
-        return
-    seen: dict[str, Split] = {}
-    for clip in clips:
-        if not (unit := _unit(clip, config)):
-            raise LiprayError(f"data.split.by is speaker, but {clip.id} has none. Name every clip's speaker.")
-        if clip.split and seen.setdefault(unit, clip.split) != clip.split:
-            raise LiprayError(
-                f"data.split.by is {config.by}, but the corpus puts {unit} in both {seen[unit]} and "
-                f"{clip.split}. Remove the corpus's splits or that setting."
-            )
-
-
-def group_clips(clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]) -> list[_Group]:
-    """Sets of clips that stay together, in a shuffled order that does not depend on the listing's."""
-    parent = list(range(len(clips)))
-
-    def root(index: int) -> int:
-        while parent[index] != index:
-            parent[index] = parent[parent[index]]
-            index = parent[index]
-        return index
-
-    for one, other in _ties(clips, config, digests):
-        parent[root(one)] = root(other)
-    groups = defaultdict(list)
-    for index, clip in enumerate(clips):
-        groups[root(index)].append(clip)
-    return sorted(groups.values(), key=lambda group: shuffle_key(min(clip.id for clip in group)))
-
-
-def _ties(
-    clips: Sequence[Clip], config: SplitConfig, digests: Mapping[str, str]
-) -> Iterator[tuple[int, int]]:
-    """Pairs of clips that share a speaker or recording, or frames of the same content."""
-    first_of_unit: dict[str, int] = {}
-    by_content = defaultdict(list)
-    for index, clip in enumerate(clips):
-        if unit := _unit(clip, config):
-            yield index, first_of_unit.setdefault(unit, index)
-        by_content[digests.get(clip.path, clip.path)].append(index)
-    for indices in by_content.values():
-        reach, reached_by = -math.inf, -1
-        for index in sorted(indices, key=lambda index: clips[index].start or 0):
-            if (clips[index].start or 0) < reach or (config.by == "recording" and reached_by >= 0):
-                yield index, reached_by
-            if (end := clips[index].end or math.inf) > reach:
-                reach, reached_by = end, index
-
-
-def _settled(group: _Group, made: Collection[Split], earlier: Mapping[str, Split]) -> Split | None:
+def _settled(group: Group, made: Collection[Split], earlier: Mapping[str, Split]) -> Split | None:
     """The group's split, if the corpus or the previous dataset has decided it."""
     given = {clip.split for clip in group}
     if "train" in given and "val" not in made:
@@ -179,7 +112,7 @@ def _settled(group: _Group, made: Collection[Split], earlier: Mapping[str, Split
 
 
 def _fill(
-    groups: Sequence[_Group],
+    groups: Sequence[Group],
     settled: Sequence[Split | None],
     shares: Mapping[Split, float],
     config: SplitConfig,

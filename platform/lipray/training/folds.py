@@ -9,7 +9,7 @@ import torch
 
 from lipray.config.data import SplitConfig
 from lipray.corpora.clip import Clip
-from lipray.corpora.splits import group_clips
+from lipray.corpora.groups import group_clips
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import records_of
