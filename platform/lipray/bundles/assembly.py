@@ -97,7 +97,7 @@ def _fit_decoder(
     return SentenceDecoder.fit(
         job.labels,
         recipe.decode,
-        train_texts=job.dataset.table("train", ["text"])["text"].to_pylist(),
+        train_texts=job.dataset.column("train", "text"),
         val_scores=own.scores,
         val_texts=own.texts,
         unreadable_scores=own.unreadable_scores,

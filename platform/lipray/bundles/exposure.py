@@ -15,7 +15,7 @@ from lipray.bundles.registry import Registry
 from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset, dataset_folder
-from lipray.shards.files import VERSIONS, names_in, records_of
+from lipray.shards.files import VERSIONS, names_in
 from lipray.storage import locate, publish
 
 TRAINED_ON = "trained-on"
@@ -34,7 +34,7 @@ def unseen_clips(dataset: Dataset, split: Split, models: list[UPath]) -> set[str
     """The ids of those that none of the models was trained on, nor any that they were fine-tuned from."""
     seen = [marks for model in models for marks in _exposure(model, read_manifest(model))]
     is_seen = np.isin(_marks(dataset, split), np.concatenate([np.empty(0, MARK), *seen]))
-    ids = dataset.table(split, ["id"])["id"].to_pylist()
+    ids = dataset.column(split, "id")
     return {clip for clip, marks in zip(ids, is_seen.tolist(), strict=True) if not any(marks)}
 
 
@@ -78,7 +78,6 @@ def _stored_dataset(registry: UPath, identity: str) -> Dataset | None:
 
 def _marks(dataset: Dataset, split: Split) -> np.ndarray:
     """(clips, 2): the hashes of each clip's id and pixels."""
-    columns = ["id", "crop_digest"]
-    rows = records_of(dataset.table(split, columns), columns)
+    rows = dataset.records(split, "id", "crop_digest")
     hashes = b"".join(hashlib.sha256(text.encode()).digest()[: MARK.itemsize] for row in rows for text in row)
     return np.frombuffer(hashes, MARK).reshape(-1, 2)

@@ -9,7 +9,6 @@ from lipray.decoding.word_decoder import Hearing
 from lipray.models.hardware import find_device
 from lipray.models.network import Network
 from lipray.models.scoring import Scorer
-from lipray.shards.files import records_of
 from lipray.training.clips import Example, load_chosen
 from lipray.training.folds import Fold
 from lipray.training.job import Job
@@ -46,7 +45,7 @@ def _hear(network: Network, unseen: list[Example], taught: list[Example]) -> Hea
 
 def validation_sample(job: Job, most: int = CALIBRATION_CLIPS) -> list[Example]:
     """From all over the split: its first clips may be those of one speaker, or of a few classes."""
-    ids = job.dataset.table("val", ["id"])["id"].to_pylist()
+    ids = job.dataset.column("val", "id")
     return load_chosen(job.dataset, "val", set(ids[:: -(-len(ids) // most)]), job.model.input)
 
 
@@ -55,8 +54,8 @@ def _profile_clips(job: Job, held_out: Set[str] = frozenset()) -> set[str]:
     if job.task != "word" or each < FEWEST_PER_PROFILE:
         return set()
     chosen, counts = set(), Counter[str]()
-    columns = ["crop_digest", "id", "text"]  # in the order of a hash, so from all speakers and sittings
-    for _, clip, text in sorted(records_of(job.dataset.table("train", columns), columns)):
+    # In the order of a hash, so from all speakers and sittings.
+    for _, clip, text in sorted(job.dataset.records("train", "crop_digest", "id", "text")):
         if clip not in held_out and counts[text] < each:
             chosen.add(clip)
             counts[text] += 1

@@ -13,7 +13,6 @@ from lipray.config.recipe import Recipe
 from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset
-from lipray.shards.files import records_of
 from lipray.shards.schema import fingerprint
 from lipray.storage import locate
 
@@ -73,8 +72,7 @@ def _check_settings(recipe: Recipe, dataset: Dataset, model: UPath, about: Manif
 
 
 def _check_boundaries(dataset: Dataset, split: Split, model: UPath) -> None:
-    columns = ["id", "boundary_start"]
-    if bare := [clip for clip, start in records_of(dataset.table(split, columns), columns) if start is None]:
+    if bare := [clip for clip, start in dataset.records(split, "id", "boundary_start") if start is None]:
         raise LiprayError(
             f"{model} needs word boundaries, and {len(bare):,} of the {split} clips have none, "
             f"such as {bare[0]}; extract again with boundaries"

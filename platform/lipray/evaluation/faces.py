@@ -8,7 +8,7 @@ from io import BytesIO
 from lipray.corpora.clip import Split
 from lipray.shards.contact_sheet import strip
 from lipray.shards.dataset import Dataset
-from lipray.shards.files import SHARDS, records_of
+from lipray.shards.files import SHARDS
 from lipray.storage import locate
 
 FRAMES = 8
@@ -17,7 +17,7 @@ FRAMES = 8
 def face_strips(dataset: Dataset, split: Split, clips: Collection[str]) -> dict[str, str]:
     """For each clip, a data URI of evenly spaced frames side by side."""
     strips, places = {}, Counter[str]()
-    for clip, shard in records_of(dataset.table(split, ["id", "shard"]), ["id", "shard"]):
+    for clip, shard in dataset.records(split, "id", "shard"):
         if clip in clips:
             jpeg = BytesIO()
             strip(locate(dataset.location) / SHARDS / shard, places[shard], FRAMES).save(jpeg, "JPEG")

@@ -138,9 +138,7 @@ def build_report(trial: Trial, dataset: Dataset, split: Split, baseline: Trial |
         worst_clips=_worst(metric, outcomes),
         best_epoch=about.lineage.epoch if about.lineage else None,
         history=about.lineage.history if about.lineage else [],
-        speakers=_by_speaker(
-            main, outcomes, set(dataset.table("train", ["speaker"])["speaker"].unique().to_pylist())
-        ),
+        speakers=_by_speaker(main, outcomes, set(dataset.column("train", "speaker"))),
         words=words,
     )
 

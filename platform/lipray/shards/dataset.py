@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -85,6 +85,13 @@ class Dataset:
             return self.index().filter(pc.field("split") == split).select(columns)
         shards = [read_table(locate(path), columns) for path in self.shards(split)]
         return pa.concat_tables(shards or [SHARD_SCHEMA.empty_table().select(columns)])
+
+    def records(self, split: Split, *columns: str) -> Iterator[tuple[Any, ...]]:
+        """A tuple of these columns for each of a split's rows."""
+        return records_of(self.table(split, columns), columns)
+
+    def column(self, split: Split, name: str) -> list[Any]:
+        return list(self.table(split, [name])[name].to_pylist())
 
     def index(self) -> pa.Table:
         """The rows of all splits, with the name of the `shard` in place of the crop."""

@@ -12,7 +12,6 @@ from lipray.corpora.clip import Clip
 from lipray.corpora.groups import group_clips
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset
-from lipray.shards.files import records_of
 from lipray.training.clips import Clips
 from lipray.training.feed import Feed, ReadShards
 from lipray.training.job import Job
@@ -76,9 +75,8 @@ def plan_folds(job: Job, run: Run) -> list[Fold]:
 
 def _groups(dataset: Dataset) -> list[list[Clip]]:
     """Training clips that overlap or have the same pixels: by label, and then in the order of a hash."""
-    columns = ["id", "text", "crop_digest", "boundary_start"]
     clips = []
-    for id, text, digest, boundary in records_of(dataset.table("train", columns), columns):
+    for id, text, digest, boundary in dataset.records("train", "id", "text", "crop_digest", "boundary_start"):
         # A dataset keeps a clip's video and times only in its id: `video#start-end`. Of a word that a corpus
         # reader cut out, the id does not give the window, which is then taken to reach all of its video.
         part = _PART_OF_VIDEO.fullmatch(id)

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -63,10 +62,9 @@ class Job:
                 raise LiprayError(
                     f"the dataset has no {split} clips; add clips, or mark some as {split} in the manifest"
                 )
-            if model.boundaries and dataset.table(split, ["boundary_start"])["boundary_start"].null_count:
+            if model.boundaries and None in dataset.column(split, "boundary_start"):
                 raise LiprayError(f"model.boundaries is on, but some {split} clips have no word boundary")
-        table = dataset.table("train", ["text", "frames"])
-        rows = zip(table["text"].to_pylist(), table["frames"].to_pylist(), strict=True)
+        rows = list(dataset.records("train", "text", "frames"))
         texts = [text for text, frames in rows if frames >= frames_needed(task, text)]
         if not texts:
             raise LiprayError("every training clip has fewer frames than its text has characters")
@@ -75,7 +73,7 @@ class Job:
         labels = make_labels(task, [*texts, *inherited])
         if len(labels) < 2:
             raise LiprayError(f"every training clip has the label {labels[0]!r}; a model needs two or more")
-        too_short, frames = len(table) - len(texts), pc.sum(table["frames"]).as_py()
+        too_short, frames = len(rows) - len(texts), sum(frames for _, frames in rows)
         metric = main_metric(task, set(texts))
         words = common_words(texts) if task == "sentence" and train.word_loss else ()
         return cls(task, model, train, dataset, parent, labels, metric, len(texts), too_short, frames, words)
