@@ -8,13 +8,15 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+Show = Callable[[int, str], None]
+
 SECONDS_BETWEEN_LINES = 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
-def progress_bar(title: str, total: int) -> Iterator[Callable[[int, str], None]]:
+def progress_bar(title: str, total: int) -> Iterator[Show]:
     """Yields `show(done, note)`."""
     bar = Progress(
         TextColumn(title, markup=False),
@@ -31,7 +33,7 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int, str], None]]
     task = bar.add_task(title, total=total, note="")
     last_line = time.monotonic()
 
-    def show(done: int, note: str = "") -> None:
+    def show(done: int, note: str) -> None:
         nonlocal last_line
         bar.update(task, completed=done, note=note)
         if not console.is_terminal and time.monotonic() - last_line > SECONDS_BETWEEN_LINES:

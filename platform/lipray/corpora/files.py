@@ -41,8 +41,9 @@ def absolute(location: Location) -> str:
     return str(locate(location)).rstrip("/")
 
 
-def size_of(stamp: str) -> str:
-    return stamp.partition("-")[0]
+def size_of(stamp: str) -> int:
+    """In bytes; 0 for a missing file."""
+    return int(stamp.partition("-")[0] or 0)
 
 
 def is_video(name: str) -> bool:

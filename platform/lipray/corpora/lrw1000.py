@@ -66,6 +66,6 @@ def _folder_stamps(images: str) -> dict[str, str]:
     stamps = {}
     for folder, group in groupby(walk(images, (".jpg",)), key=lambda file: posixpath.dirname(file[0])):
         frames = list(group)
-        size = sum(int(size_of(stamp) or 0) for _, stamp in frames)
+        size = sum(size_of(stamp) for _, stamp in frames)
         stamps[folder] = f"{size}-{hashlib.blake2b(repr(frames).encode(), digest_size=12).hexdigest()}"
     return stamps

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 from upath import UPath
@@ -12,6 +11,7 @@ from lipray.config.crop import CropConfig
 from lipray.config.recipe import Recipe
 from lipray.corpora import SPLITS, Clip, list_clips
 from lipray.errors import Reason, VideoError
+from lipray.models.labels import frames_needed
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import PARALLEL_REQUESTS, SHARDS, read_rows, rows_of, stored_shards
 from lipray.shards.schema import CropFacts, Labels, Rejection, Row, fingerprint
@@ -142,9 +142,7 @@ def fault_of_crop(clip: Clip, facts: CropFacts, recipe: Recipe) -> VideoError | 
     if clip.end is not None and not clip.boundary and clip.end > ends + END_SLACK_SECONDS:
         message = f"{clip.path} ends at {ends:g} s, before the clip's end at {clip.end:g} s; check its times"
         return VideoError(Reason.BAD_TIMES, message)
-    # CTC separates doubled letters with a blank, so "green" takes six frames.
-    doubles = sum(a == b for a, b in pairwise(clip.text))
-    if recipe.task == "sentence" and facts.frames < len(clip.text) + doubles:
+    if facts.frames < frames_needed(recipe.task, clip.text):
         message = (
             f"{clip.path} has {facts.frames} frames, too few to spell its text; check the text and times"
         )

@@ -32,7 +32,7 @@ BRIEF_CLIPS, BRIEF_BYTES = 256, 200e6
 
 def is_brief(clips: int, videos: Sequence[Clip] = ()) -> bool:
     """Whether to do without Ray. A cluster's head may have no room for work, so there nothing is brief."""
-    size = sum(int(size_of(clip.stamp) or 0) for clip in videos)
+    size = sum(size_of(clip.stamp) for clip in videos)
     return not has_cluster() and clips <= BRIEF_CLIPS and size <= BRIEF_BYTES
 
 

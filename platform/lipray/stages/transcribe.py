@@ -137,5 +137,5 @@ def _batches(clips: Sequence[Clip], workers: int) -> list[list[Clip]]:
             batches.append([])
             size = 0
         batches[-1].append(clip)
-        size += int(size_of(clip.stamp) or 0)
+        size += size_of(clip.stamp)
     return batches

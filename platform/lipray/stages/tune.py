@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +19,7 @@ from lipray.bundles.assembly import check_decoding
 from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
 from lipray.errors import cause_in
-from lipray.progress import console, progress_bar
+from lipray.progress import Show, console, progress_bar
 from lipray.shards.dataset import Dataset
 from lipray.stages.runtime import ray_session
 from lipray.stages.tune_workers import Seating, TrialRunner, progress_of, share_clips
@@ -28,7 +27,6 @@ from lipray.tuning.contest import Contest
 from lipray.tuning.leaderboard import LEADERBOARD, Leaderboard, Trial
 from lipray.tuning.search import Search
 
-Show = Callable[[int, str], None]
 RUNGS = 2  # before a trial's end, by default
 ENDLESS = 10**6  # epochs: a trial ends by itself, and searched lengths may differ
 TUNE_ENVIRONMENT = {

@@ -1,7 +1,7 @@
 """Where a trial runs: in Tune's own actor, or on a team of Ray Train workers that the actor leads."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,13 +21,12 @@ from lipray.stages.metrics import record_training
 from lipray.stages.runtime import is_embedded, this_node
 from lipray.training.clips import Clips
 from lipray.training.job import Job
-from lipray.training.loop import Status
+from lipray.training.loop import Report
 from lipray.training.runs import Epoch, Run
 from lipray.training.team import Team
 from lipray.tuning.leaderboard import Trial, score
 from lipray.tuning.trial import Bench, epochs_of
 
-Report = Callable[[Status], object]
 NEXT_TO_NOTHING = 0.01  # CPUs: Tune wants every trial to reserve something
 
 
