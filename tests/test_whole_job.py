@@ -4,7 +4,16 @@ import subprocess
 import sys
 from importlib.resources import files
 
-from lipray.corpora.drawn import GRAMMAR, draw_clip
+from lipray.corpora.drawn import draw_clip
+
+GRAMMAR = """\
+#JSGF V1.0;
+grammar drawn;
+public <sentence> = <subject> <verb> <object>;
+<subject> = cats | dogs | hens | mice | owls;
+<verb> = draw | find | love | pick | want;
+<object> = figs | milk | rain | snow | soup;
+"""
 
 
 def lipray(*arguments, folder):

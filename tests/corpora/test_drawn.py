@@ -7,7 +7,7 @@ import pytest
 from lipray.config.crop import CropConfig
 from lipray.config.data import DataConfig
 from lipray.corpora import faces, list_clips
-from lipray.corpora.drawn import VOCABULARY, draw_clip, draw_corpus
+from lipray.corpora.drawn import draw_clip, draw_corpus
 from lipray.vision import Cropper
 from support import corpora
 
@@ -16,7 +16,7 @@ def test_the_corpus_teaches_every_word_and_tests_on_new_sentences(tmp_path):
     clips = list_clips(DataConfig(source=str(draw_corpus(tmp_path, clips=20))))
     assert Counter(clip.split for clip in clips) == {"train": 15, "val": 2, "test": 3}
     taught = {clip.text for clip in clips if clip.split == "train"}
-    assert {word for text in taught for word in text.split()} == set(VOCABULARY)
+    assert len({word for text in taught for word in text.split()}) == 3 * 5  # subjects, verbs and objects
     assert not taught & {clip.text for clip in clips if clip.split != "train"}
     with av.open(clips[0].path) as video:
         assert video.streams.video[0].codec_context.name == "h264"

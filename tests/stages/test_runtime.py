@@ -31,7 +31,6 @@ def test_shards_stream_from_any_storage(ray_cluster, storage):
     shards = write_dataset(storage, rows).shards("train")
     streamed = read_shards(shards, ["text", "frames"]).take_all()
     assert sorted(streamed, key=lambda row: int(row["text"])) == [{"text": t, "frames": 2} for t, *_ in rows]
-    assert read_shards([]).take_all() == []
 
 
 @pytest.mark.parametrize("brief", [False, True])

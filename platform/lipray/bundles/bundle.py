@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 from upath import UPath
 
 from lipray import decoding
@@ -148,7 +148,7 @@ def read_manifest(folder: UPath) -> Manifest:
         raise LiprayError(
             f"there is no model at {folder}; give a bundle's folder, or STORAGE/models/NAME"
         ) from None
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise LiprayError(f"the bundle {folder} is damaged: {MANIFEST} cannot be read") from error
     if any(name.startswith("/") or ".." in name for name in manifest.checksums):
         raise LiprayError(f"the bundle {folder} is damaged: {MANIFEST} names a file outside it")

@@ -28,9 +28,8 @@ def export(
         raise LiprayError(f"{out} exists; name a new file")
     bundle = Bundle.read(source := resolve(model))
     about = bundle.manifest
-    console.print(
-        f"Exporting {source}"
-    )  # a name stands for its promoted version, which may not be the newest
+    # A name stands for its promoted version, which may not be the newest.
+    console.print(f"Exporting {source}")
 
     from lipray.models.export import to_onnx
 

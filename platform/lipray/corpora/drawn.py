@@ -19,16 +19,6 @@ _SUBJECTS = ("cats", "dogs", "hens", "mice", "owls")
 _VERBS = ("draw", "find", "love", "pick", "want")
 _OBJECTS = ("figs", "milk", "rain", "snow", "soup")
 
-VOCABULARY = _SUBJECTS + _VERBS + _OBJECTS
-GRAMMAR = f"""\
-#JSGF V1.0;
-grammar drawn;
-public <sentence> = <subject> <verb> <object>;
-<subject> = {" | ".join(_SUBJECTS)};
-<verb> = {" | ".join(_VERBS)};
-<object> = {" | ".join(_OBJECTS)};
-"""
-
 
 def draw_clip(path: str | os.PathLike[str], text: str, *, speaker: int = 0, seed: int = 0) -> None:
     """Write an H.264 video of a face that says the text. The seed sets its pace, light and movement."""

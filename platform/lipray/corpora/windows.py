@@ -22,7 +22,7 @@ def centred_window(spoken: Seconds, frames: int, video_frames: int = sys.maxsize
     return _window(first, min(first + frames, video_frames), spoken)
 
 
-def around(spoken: Seconds, margin_s: float, video_frames: int = sys.maxsize) -> Window:
+def around(spoken: Seconds, margin_s: float, video_frames: int) -> Window:
     """All that is spoken, and a margin on each side."""
     first, stop = round((spoken[0] - margin_s) * FPS), round((spoken[1] + margin_s) * FPS)
     return _window(max(0, first), min(stop, video_frames), spoken)

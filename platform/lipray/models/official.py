@@ -7,7 +7,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from lipray.config.model import BackendConfig, FrontendConfig, InputConfig, ModelConfig
@@ -109,7 +108,7 @@ def _read_settings(path: Path) -> ModelConfig:
         )
     except KeyError as error:
         raise LiprayError(f"{path} is not a DC-TCN config: it lacks {error}") from error
-    except (ValueError, TypeError, ValidationError) as error:
+    except (ValueError, TypeError) as error:
         raise LiprayError(f"{path} is not a DC-TCN config whose blocks are all of one size") from error
 
 

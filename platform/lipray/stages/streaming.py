@@ -20,10 +20,9 @@ def stream_rows(shards: Sequence[str]) -> Iterator[Row]:
         yield from cast(pa.Table, block).to_pylist()
 
 
-def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> ray.data.Dataset:
+def read_shards(paths: Sequence[str], columns: Sequence[str]) -> ray.data.Dataset:
     """Stream shards from a directory or S3: one task and one block for each, started here in this order."""
-    source = ShardSource(paths, columns)
-    blocks = max(len(paths), 1)
+    source, blocks = ShardSource(paths, columns), len(paths)
     shards: ray.data.Dataset = ray.data.read_datasource(
         source, num_cpus=0, concurrency=min(blocks, 4), override_num_blocks=blocks, label_selector=this_node()
     )
@@ -37,7 +36,7 @@ def read_shards(paths: Sequence[str], columns: Sequence[str] | None = None) -> r
 class ShardSource(ray.data.Datasource):
     """Unlike `read_parquet`, this opens no file before the first is needed, which saves seconds a pass."""
 
-    def __init__(self, paths: Sequence[str], columns: Sequence[str] | None) -> None:
+    def __init__(self, paths: Sequence[str], columns: Sequence[str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.paths, self.columns = paths, columns
 
@@ -54,5 +53,5 @@ class ShardSource(ray.data.Datasource):
         ]
 
 
-def _read(path: str, columns: Sequence[str] | None) -> list[pa.Table]:
+def _read(path: str, columns: Sequence[str]) -> list[pa.Table]:
     return [read_table(locate(path), columns)]

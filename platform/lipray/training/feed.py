@@ -22,7 +22,7 @@ from lipray.training.job import Job
 from lipray.training.team import Team
 
 ReadShards = Callable[[Sequence[str]], Iterable[Row]]
-"""Streams `clips.COLUMNS` of every row of the given shards, in any order."""
+"""Streams `clips.COLUMNS` of every row of one or more shards, in any order."""
 
 # Clips are sorted by length within a pool of this many batches, and a stream is shuffled no further.
 POOL_BATCHES = 32
