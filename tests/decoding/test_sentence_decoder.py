@@ -119,6 +119,6 @@ def test_stored_files_give_the_same_readings(learned):
 
 
 def test_settings_can_be_checked_before_training():
-    SentenceDecoder.check(LABELS, DecodeConfig(words=["Tea"]), str.lower)
+    SentenceDecoder.check(LABELS, Guidance(words=["Tea"]), str.lower)
     with pytest.raises(LiprayError, match="words line 2: the model cannot spell 'café'"):
-        SentenceDecoder.check(LABELS, DecodeConfig(words=["Tea", "Café"]), str.lower)
+        SentenceDecoder.check(LABELS, Guidance(words=["Tea", "Café"]), str.lower)

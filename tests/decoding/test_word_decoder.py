@@ -70,7 +70,7 @@ def test_guidance_chooses_among_classes_but_adds_no_confidence():
 
 def test_bad_input_is_named():
     with pytest.raises(LiprayError, match="words line 2: 'wine' is not among this model's classes"):
-        WordDecoder.check(CLASSES, DecodeConfig(words=["water", "wine"]), str.lower)
+        WordDecoder.check(CLASSES, Guidance(words=["water", "wine"]), str.lower)
     for scores in (np.zeros(4), np.full(5, np.nan)):
         with pytest.raises(LiprayError, match="each of 5 classes"):
             fit().read(scores)

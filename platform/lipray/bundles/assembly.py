@@ -25,16 +25,20 @@ from lipray.training.runs import Result, Run
 from lipray.vision import FaceModels
 
 
-def check_decoding(recipe: Recipe, job: Job) -> None:
-    """A broken grammar should stop a job before it trains, not after."""
-    decoder_for(job.task).check(job.labels, recipe.decode, partial(normalise, config=job.dataset.text))
+def check_decoding(recipe: Recipe, job: Job) -> Guidance:
+    """The recipe's guidance. A broken grammar should stop a job before it trains, not after."""
+    guidance = Guidance.from_config(recipe.decode)
+    decoder_for(job.task).check(job.labels, guidance, partial(normalise, config=job.dataset.text))
+    return guidance
 
 
-def register(registry: Registry, recipe: Recipe, job: Job, run: Run, folds: Sequence[Fold]) -> str:
+def register(
+    registry: Registry, recipe: Recipe, guidance: Guidance, job: Job, run: Run, folds: Sequence[Fold]
+) -> str:
     """The version that holds a finished run's model. It is assembled only if there is none yet."""
     result = run.result()
     assert result
-    key = _key(recipe, run, result)
+    key = _key(recipe, guidance, run, result)
     if version := registry.find(key):
         return version
     lineage = Lineage(
@@ -45,26 +49,33 @@ def register(registry: Registry, recipe: Recipe, job: Job, run: Run, folds: Sequ
         epoch=result.best.epoch,
         history=[epoch.model_dump() for epoch in result.history],
     )
-    return registry.add(_assemble(recipe, job, run.best_network(job), folds, lineage, result.best.val_loss))
+    network = run.best_network(job)
+    return registry.add(_assemble(recipe, guidance, job, network, folds, lineage, result.best.val_loss))
 
 
-def _key(recipe: Recipe, run: Run, result: Result) -> str:
+def _key(recipe: Recipe, guidance: Guidance, run: Run, result: Result) -> str:
     """Changes with the weights, the decoder's settings, the content of its files, and its code."""
     settings = recipe.decode.model_dump_json(exclude={"words", "phrases", "grammar", "language_model"})
     digest = hashlib.sha256(f"{run.folder.name} {result.attempt} {recipe.train.folds} {settings}".encode())
     here = Path(__file__)
     sources = [*sorted(Path(decoding.__path__[0]).glob("*.py")), here, here.with_name("hearing.py")]
     code = [path.read_bytes() for path in sources]
-    for content in (*Guidance.from_config(recipe.decode).to_files().values(), *code):
+    for content in (*guidance.to_files().values(), *code):
         digest.update(content)
     return digest.hexdigest()[:16]
 
 
 def _assemble(
-    recipe: Recipe, job: Job, network: Network, folds: Sequence[Fold], lineage: Lineage, val_loss: float
+    recipe: Recipe,
+    guidance: Guidance,
+    job: Job,
+    network: Network,
+    folds: Sequence[Fold],
+    lineage: Lineage,
+    val_loss: float,
 ) -> Bundle:
     own, *crossed = hear(job, network, folds)
-    decoder = _fit_decoder(recipe, job, own, crossed)
+    decoder = _fit_decoder(recipe.decode, guidance, job, own, crossed)
 
     def error(hearings: list[Hearing]) -> float:
         found = [decoder.read(clip).text for each in hearings for clip in each.scores]
@@ -89,19 +100,20 @@ def _assemble(
 
 
 def _fit_decoder(
-    recipe: Recipe, job: Job, own: Hearing, folds: list[Hearing]
+    config: DecodeConfig, guidance: Guidance, job: Job, own: Hearing, folds: list[Hearing]
 ) -> WordDecoder | SentenceDecoder:
     as_trained = partial(normalise, config=job.dataset.text)
     if job.task == "word":
-        return WordDecoder.fit(job.labels, recipe.decode, own, folds, as_trained)
+        return WordDecoder.fit(job.labels, config, own, folds, as_trained, guidance)
     return SentenceDecoder.fit(
         job.labels,
-        recipe.decode,
+        config,
         train_texts=job.dataset.column("train", "text"),
         val_scores=own.scores,
         val_texts=own.texts,
         unreadable_scores=own.unreadable_scores,
         normalise=as_trained,
+        guidance=guidance,
     )
 
 

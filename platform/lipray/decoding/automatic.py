@@ -27,12 +27,12 @@ def searcher(alphabet: Alphabet, beam_width: int, guidance: Guidance) -> BeamDec
 def choose_guidance(
     alphabet: Alphabet,
     config: DecodeConfig,
+    given: Guidance,
     train_texts: Sequence[str],
     val_scores: Sequence[np.ndarray],
     val_texts: Sequence[str],
 ) -> Guidance:
-    """The configured guidance, with whatever it leaves open set to make the fewest errors on validation."""
-    given = Guidance.from_config(config)
+    """The given guidance, with whatever it leaves open set to make the fewest errors on validation."""
 
     def word_errors(guidance: Guidance) -> int:
         search, errors = searcher(alphabet, config.beam_width, guidance), 0

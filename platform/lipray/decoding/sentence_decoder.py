@@ -44,9 +44,9 @@ class SentenceDecoder:
         )
 
     @staticmethod
-    def check(labels: Sequence[str], config: DecodeConfig, normalise: Normalise = str) -> None:
-        """Raises now whatever LiprayError the settings would cause after training."""
-        compile_guidance(Guidance.from_config(config), Alphabet(labels, normalise=normalise))
+    def check(labels: Sequence[str], guidance: Guidance, normalise: Normalise = str) -> None:
+        """Raises now whatever LiprayError the guidance would cause after training."""
+        compile_guidance(guidance, Alphabet(labels, normalise=normalise))
 
     @classmethod
     def fit(
@@ -59,10 +59,15 @@ class SentenceDecoder:
         val_texts: Sequence[str],
         unreadable_scores: Sequence[np.ndarray] = (),
         normalise: Normalise = str,
+        guidance: Guidance | None = None,
     ) -> Self:
-        """Chooses guidance and calibrates. `unreadable_scores` are of validation crops spoiled on purpose."""
+        """Chooses guidance and calibrates. `unreadable_scores` are of validation crops spoiled on purpose.
+
+        `guidance` is that of `config`, if its files have been read already.
+        """
         alphabet = Alphabet(labels, normalise=normalise)
-        guidance = choose_guidance(alphabet, config, train_texts, val_scores, val_texts)
+        given = guidance or Guidance.from_config(config)
+        guidance = choose_guidance(alphabet, config, given, train_texts, val_scores, val_texts)
         search = searcher(alphabet, config.beam_width, guidance)
         real = [
             (evidence, alphabet.split(text))

@@ -70,9 +70,9 @@ class WordDecoder:
         )
 
     @staticmethod
-    def check(labels: Sequence[str], config: DecodeConfig, normalise: Normalise = str) -> None:
-        """Raises now whatever LiprayError the settings would cause after training."""
-        _class_weights(labels, Guidance.from_config(config), normalise)
+    def check(labels: Sequence[str], guidance: Guidance, normalise: Normalise = str) -> None:
+        """Raises now whatever LiprayError the guidance would cause after training."""
+        _class_weights(labels, guidance, normalise)
 
     @classmethod
     def fit(
@@ -82,8 +82,12 @@ class WordDecoder:
         own: Hearing,
         folds: Sequence[Hearing] = (),
         normalise: Normalise = str,
+        guidance: Guidance | None = None,
     ) -> Self:
-        """Calibrates on the model's `own` validation clips, and on those that the `folds` held out."""
+        """Calibrates on the model's `own` validation clips, and on those that the `folds` held out.
+
+        `guidance` is that of `config`, if its files have been read already.
+        """
         classes, hearings = {label: index for index, label in enumerate(labels)}, [own, *folds]
         truths = [np.array([classes.get(text, -1) for text in each.texts], np.int64) for each in hearings]
         scores = np.array([clip for each in hearings for clip in each.scores], float).reshape(-1, len(labels))
@@ -104,7 +108,7 @@ class WordDecoder:
             spoiled += [_evidence(clip, temperature, theirs) for clip in hearing.unreadable_scores]
         prior, surely = (LIKENESS_PRIOR, SURELY_LIKE) if profiles[0] else (READABLE_PRIOR, SURELY_READABLE)
         calibration = Calibration(temperature, fit_readable(prior, real, spoiled, surely, MOST_DOUBTED))
-        guidance = Guidance.from_config(config)
+        guidance = guidance or Guidance.from_config(config)
         return cls(labels, guidance, calibration, profiles[0], n_best=config.n_best, normalise=normalise)
 
     def read(

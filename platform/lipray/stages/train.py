@@ -42,7 +42,7 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
     registry = Registry.of(recipe.storage, recipe.name)
     with dataset.in_use():
         job = plan_job(recipe, dataset)
-        check_decoding(recipe, job)
+        guidance = check_decoding(recipe, job)
         if job.too_short:
             console.print(
                 f"{job.too_short:,} training clips have too few frames for their text, and are left out."
@@ -59,7 +59,7 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
                 console.print(f"With so few clips, {len(pending)} more models follow, for cross-validation.")
             fold_steps = sum(fold.job.steps for fold in pending)
             train_on_workers(job, run, cluster.train, partial(train_with_folds, pending), fold_steps)
-        version = register(registry, recipe, job, run, folds)
+        version = register(registry, recipe, guidance, job, run, folds)
     registry.promote_if_first(version)
     model = registry.folder / version
     promoted, metrics = registry.promoted() == version, read_manifest(model).metrics
