@@ -131,3 +131,10 @@ def test_a_recipe_on_s3_runs_as_a_search_wrote_it(s3):
     publish(locate(f"{s3}/relative.yaml"), MINIMAL.encode())
     with pytest.raises(LiprayError, match="absolute paths"):
         load_job(f"{s3}/relative.yaml", [], None)
+
+
+def test_storage_in_the_working_directory_leaves_the_corpus_beside_the_recipe(load, tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    recipe = load("name: ward\ndata: {source: .}", "storage=.")
+    assert (recipe.data.source, recipe.storage) == (str(tmp_path), str(elsewhere))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
-from itertools import combinations, product
+from itertools import combinations, product, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,10 +58,15 @@ def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
         raise LiprayError(f"cannot read {path}: {error.strerror or 'no such file, or no access'}") from error
     if not isinstance(settings, dict):
         raise LiprayError(f"{path} holds no settings; `lipray init` writes a recipe to start from")
-    # By identity: `--set name=grid` must not move the file's own `source: grid`.
-    typed = {id(text): text for override in overrides for text in _leaves(_override(settings, override))}
-    context = {"folder_of": lambda location: Path.cwd() if id(location) in typed else path.parent}
-    return _validate(kind, settings, str(path), context)
+    typed = [leaf for override in overrides for leaf in _leaves(*_override(settings, override))]
+
+    def folder_of(name: str | None, location: str) -> Path:
+        # By identity, so that `--set name=grid` does not move the file's own `source: grid`; and by name,
+        # since all strings "." are one object.
+        is_typed = any(value is location and name in (key, None) for key, value in typed)
+        return Path.cwd() if is_typed else path.parent
+
+    return _validate(kind, settings, str(path), {"folder_of": folder_of})
 
 
 def _validate(kind: type[S], settings: dict[str, Any], origin: str, context: object = None) -> S:
@@ -95,8 +100,8 @@ def _check_search(recipe: Recipe, tune: TuneConfig) -> None:
         raise LiprayError("tune: train.epochs is searched, but tune.epochs gives every trial one length")
 
 
-def _override(settings: dict[str, Any], override: str) -> Any:
-    """Apply one `key=value`, and return the value."""
+def _override(settings: dict[str, Any], override: str) -> tuple[str, Any]:
+    """Apply one `key=value`. Returns the key's last part, and the value."""
     key, equals, text = (part.strip() for part in override.partition("="))
     if not key or not equals:
         raise LiprayError(f"--set {override} needs the form key=value, such as train.epochs=5")
@@ -105,7 +110,7 @@ def _override(settings: dict[str, Any], override: str) -> Any:
     value = parse_yaml(text, f"--set {key}") if is_yaml else text
     # The keys of a search space have dots of their own.
     _assign(settings, key.split(".", 2 if key.startswith("tune.space.") else -1), value)
-    return value
+    return key.rpartition(".")[2], value
 
 
 def _assign(settings: dict[str, Any], path: Sequence[str], value: Any) -> None:
@@ -118,9 +123,9 @@ def _assign(settings: dict[str, Any], path: Sequence[str], value: Any) -> None:
     settings[path[-1]] = value
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(inner)
+        for inner in value.items() if isinstance(value, dict) else zip(repeat(name), value):
+            yield from _leaves(*inner)
     else:
-        yield value
+        yield name, value

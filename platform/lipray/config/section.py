@@ -35,7 +35,7 @@ def _anchor(location: str, info: ValidationInfo) -> str:
     expanded = os.path.expanduser(location)  # noqa: PTH111 (Path's raises RuntimeError for an unknown user)
     if expanded.startswith("~"):
         raise ValueError("there is no such user; write ~/ for your home folder")
-    folder = str(info.context["folder_of"](location))
+    folder = str(info.context["folder_of"](info.field_name, location))
     if "://" in folder and not expanded.startswith("/"):
         raise ValueError("a recipe on S3 needs absolute paths, or s3://…")
     path = Path(folder, expanded)
