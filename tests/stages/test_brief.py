@@ -1,8 +1,12 @@
 """Little work is done without Ray, to the same end."""
 
+import os
+import signal
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
 from lipray.config.cluster import Cluster
@@ -10,6 +14,7 @@ from lipray.corpora.clip import Clip
 from lipray.stages import extract, spreading
 from lipray.stages.spreading import is_brief
 from support.cropping import Corpus, ScriptedCropper
+from support.processes import is_alive
 
 
 def test_much_work_or_a_cluster_is_never_brief(monkeypatch):
@@ -50,3 +55,21 @@ def test_ray_starts_at_the_first_need_and_stays_for_the_later_stages(monkeypatch
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     told = subprocess.check_output([sys.executable, "-c", DRIVER], text=True)
     assert told.split() == ["False", "True", "False"]
+
+
+def test_ctrl_c_does_not_wait_for_a_stuck_decoder_and_leaves_no_process(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    corpus = Corpus(tmp_path / "corpus", str(tmp_path / "storage")).fill(20)
+    corpus.put("c1", "block once")
+    with psutil.Popen(
+        [sys.executable, "-m", "support.cropping", corpus.recipe().model_dump_json()]
+    ) as driver:
+        while not (corpus.folder / "c1.acted").exists():
+            assert driver.poll() is None
+            time.sleep(0.05)
+        decoders = driver.children()
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(20) != 0
+    assert 1 <= len(decoders) <= os.cpu_count()
+    psutil.wait_procs(decoders, timeout=5)
+    assert not any(map(is_alive, decoders))

@@ -15,6 +15,7 @@ from lipray.stages.runtime import is_embedded, ray_session, real_cores
 from lipray.stages.spreading import spread
 from lipray.stages.streaming import read_shards
 from support.datasets import write_dataset
+from support.processes import is_alive
 
 
 def test_a_session_inside_a_session_leaves_ray_running(ray_cluster):
@@ -74,11 +75,6 @@ def processes_marked(mark):
             if process.environ().get("LIPRAY_TEST_MARK") == mark:
                 marked.append(process)
     return marked
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize("ending", ["success", "error", "SIGINT", "SIGTERM"])

@@ -102,9 +102,9 @@ if __name__ == "__main__":  # a driver that a test can kill
 
     from lipray.config.cluster import Cluster
     from lipray.stages import extract
-    from lipray.stages.runtime import ray_session
+    from lipray.stages.runtime import one_session
     from support import cropping
 
     extract.Cropper = cropping.ScriptedCropper
-    with ray_session():
+    with one_session():
         print(extract.extract(Recipe.model_validate_json(sys.argv[1]), Cluster()).summary())

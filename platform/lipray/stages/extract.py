@@ -107,13 +107,16 @@ def _as_split(data: DataConfig) -> DataConfig:
 def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | None) -> dict[str, str]:
     """Content hashes by path. They are stored, so that a rerun reads only the files that changed."""
     paths = set(possible_copies(clips))
-    keys = {clip.path: fingerprint(clip.path, clip.stamp) for clip in clips if clip.path in paths}
+    files = {clip.path: clip for clip in clips if clip.path in paths}
+    keys = {path: fingerprint(path, clip.stamp) for path, clip in files.items()}
     known = json.loads((folder / FILE_HASHES).read_bytes()) if (folder / FILE_HASHES).exists() else {}
     digests = {path: known[key] for path, key in keys.items() if key in known}
     if new := sorted(paths - digests.keys()):
         groups = [new[at : at + FILES_PER_HASH_TASK] for at in range(0, len(new), FILES_PER_HASH_TASK)]
         with progress_bar("Looking for copies", len(paths)) as show:
-            for found in spread(hash_files, groups, workers, brief=is_brief(len(new))):
+            for found in spread(
+                hash_files, groups, workers, brief=is_brief(len(new), [files[path] for path in new])
+            ):
                 digests |= found
                 show(len(digests), "")
     if (by_key := {keys[path]: digest for path, digest in digests.items()}) != known:

@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lipray.errors import Reason, VideoError
+from lipray.stages.cancelling import stop_if_cancelled
 
 if TYPE_CHECKING:
     from lipray.vision import Crop, Cropper
@@ -75,6 +76,8 @@ class IsolatedCropper:
             stack.callback(child.end)  # even at Ctrl-C, or the next video would get this one's crop
             try:
                 child.pipe.send(request)
+                while not child.pipe.poll(0.1):
+                    stop_if_cancelled()
                 answer: Crop | Exception = child.pipe.recv()
             except (EOFError, OSError):
                 return child.process.wait()

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from threading import Event
 from typing import TypeVar
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from lipray.corpora.clip import Clip
 from lipray.corpora.files import size_of
 from lipray.errors import LiprayError
+from lipray.stages.cancelling import cancelled
 from lipray.stages.capacity import node_groups, place
 from lipray.stages.runtime import (
     CORES,
@@ -25,8 +27,7 @@ from lipray.storage import storage_errors
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
-# Ray and its workers take six seconds or more to start. Past these sizes processes earn that back, and
-# threads would keep Ctrl-C waiting.
+# Ray and its workers take six seconds or more to start. Past these sizes, processes earn that back.
 BRIEF_CLIPS, BRIEF_BYTES = 256, 200e6
 
 
@@ -50,11 +51,14 @@ def spread(
 def _in_threads(
     function: Callable[[Work], Result], works: Sequence[Work], workers: int | None
 ) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(workers or local_cores())
+    pool = ThreadPoolExecutor(
+        workers or local_cores(), initializer=cancelled.set, initargs=(over := Event(),)
+    )
     try:
         for done in as_completed([pool.submit(function, work) for work in works]):
             yield done.result()
     finally:
+        over.set()
         pool.shutdown(cancel_futures=True)
 
 

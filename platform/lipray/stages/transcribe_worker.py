@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 
 from lipray.config.crop import FaceChoice, Limits
 from lipray.corpora import Clip
 from lipray.decoding import Guidance
 from lipray.errors import VideoError
+from lipray.models.inputs import Span
 from lipray.recognizer import Recognizer
+from lipray.stages.cancelling import stop_if_cancelled
 from lipray.stages.isolated import IsolatedCropper
 from lipray.stages.transcribe_table import SCHEMA, Row, write_part
 from lipray.storage import locate
@@ -41,10 +44,15 @@ def _row(job: Job, clip: Clip) -> Row:
     recognizer, cropper = load_reader(job)
     row = dict.fromkeys(SCHEMA.names) | {name: getattr(clip, name) for name in ("id", "path", "start", "end")}
     row |= {"stamp": clip.stamp, "reader": job.reader}
+
+    def score(pixels: np.ndarray, boundary: Span | None) -> np.ndarray:
+        stop_if_cancelled()
+        return recognizer.log_probs([pixels], [boundary])[0]
+
     try:
         options = {"start": clip.start, "end": clip.end, "face": job.face, "cropped": job.cropped}
         crop = cropper.crop(clip.path, split=True, **options)
-        return row | asdict(recognizer.read(crop, guidance=job.guidance))
+        return row | asdict(recognizer.read(crop, guidance=job.guidance, score=score))
     except VideoError as error:
         return row | {"reason": str(error.reason), "error": str(error)}
 
