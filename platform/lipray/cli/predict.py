@@ -69,6 +69,7 @@ def predict(
     from lipray.config.loading import load_limits
     from lipray.recognizer import Recognizer
     from lipray.transcript import WRITERS
+    from lipray.vision.networks import STDERR_LOCK
 
     guidance = guidance_of(phrases, words, grammar, boost)
     options: dict[str, Any] = {"face": face_choice(face), "cropped": cropped, "boundary": boundary}
@@ -83,7 +84,8 @@ def predict(
     failed = False
     for video, result in zip(videos, _side_by_side(read, videos), strict=True):
         if isinstance(result, VideoError):
-            print(f"error: {result}", file=sys.stderr)
+            with STDERR_LOCK:
+                print(f"error: {result}", file=sys.stderr, flush=True)
             failed = True
         elif form == "json":
             print(json.dumps({"video": video} | asdict(result)), flush=True)

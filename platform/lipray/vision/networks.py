@@ -29,7 +29,8 @@ ANCHOR, ANCHOR_POINT = [2, 0, 61, 291], -7.9j
 # Each model alone takes a bare mouth or an inverted face for a face. In the mesh's logit plus six times the
 # detector's, those reached 13, while dark, tiny, blurred and half-shadowed faces had 20 or more.
 DETECTOR_WEIGHT, ENOUGH_EVIDENCE = 6, 15
-_STDERR_LOCK = Lock()
+STDERR_LOCK = Lock()
+"""Hold it to print an error while other threads crop: stderr leads nowhere while they load a model."""
 
 
 @contextmanager
@@ -51,7 +52,7 @@ class Network:
         from ai_edge_litert.interpreter import Interpreter  # 0.2 s, which ready crops need not pay
 
         self._interpreter = Interpreter(model_content=model, num_threads=1)
-        with _STDERR_LOCK, _silence():
+        with STDERR_LOCK, _silence():
             self._interpreter.allocate_tensors()
         (details,) = self._interpreter.get_input_details()
         self._input = details["index"]
