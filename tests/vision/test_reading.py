@@ -260,3 +260,15 @@ def test_joining_scenes_does_not_copy_their_crops(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * crop.nbytes
+
+
+def test_joined_recordings_that_run_faster_than_their_header_says_are_not_too_long(tmp_path):
+    path = write_video(tmp_path / "v.ts", numbered(150, 64))
+    with av.open(path) as slow, av.open(fast := BytesIO(), "w", format="mpegts") as copy:
+        stream = copy.add_stream_from_template(slow.streams.video[0])
+        for number, packet in enumerate(packet for packet in slow.demux(video=0) if packet.size):
+            packet.pts = packet.dts = 3000 * number  # 30 a second
+            packet.stream = stream
+            copy.mux(packet)
+    cropper = Cropper(CropConfig(), limits=Limits(max_video_seconds=11))
+    assert len(cropper.crop(BytesIO(fast.getvalue() * 2), cropped=True).pixels) == 250

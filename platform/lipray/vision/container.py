@@ -62,14 +62,19 @@ class Container:
 
     def check_length(self, span: Span) -> None:
         """Headers can be wrong or silent; the packets tell, at a hundredth of the cost of decoding them."""
-        origin, ticks = self.stream.start_time or 0, 0
+        origin, ticks, last = self.stream.start_time or 0, 0, None
         if self.stated_seconds < inf and not self.clock_may_jump:  # an index leads straight to the limit
             with suppress(av.FFmpegError, OverflowError):
                 limit = span.first / FPS + span.max_seconds
                 self.file.seek(origin + int(limit / self.tick), stream=self.stream)
         for packet in self.packets():
             stamp = packet.dts if packet.pts is None else packet.pts
-            ticks = ticks + (packet.duration or 0) if stamp is None or self.clock_may_jump else stamp - origin
+            if stamp is None or self.clock_may_jump:
+                # A packet's own duration is the codec's nominal one, which the clock may belie.
+                step, last = -1 if packet.dts is None or last is None else packet.dts - last, packet.dts
+                ticks += step if 0 <= step * self.tick < MAX_CLOCK_JUMP_SECONDS else packet.duration or 0
+            else:
+                ticks = stamp - origin
             span.check(int(ticks * self.tick * FPS))
 
     def check_end(self, end_stamp: float) -> None:

@@ -13,6 +13,10 @@ from lipray.vision.source import Reader, Span
 _STEADY_CLOCKS: dict[tuple[int, int], bool] = {}  # by file, so that its many clips share one reading of it
 
 
+def _first_frame_from(seconds: float) -> int:
+    return ceil(seconds * FPS - 0.499)
+
+
 class Video(ExitStack):
     """The span of a file. It stays open for the `with` block, since a video of many scenes is played from
     many places, and starting afresh for each would take time as the square of its length."""
@@ -34,7 +38,7 @@ class Video(ExitStack):
         for shown, until in self._playhead(first).play():
             if until > self._trusted_seconds:
                 self._check_length()
-            reach = ceil(until * FPS - 0.499)
+            reach = _first_frame_from(until)
             span.check(reach)
             if reach > index:
                 picture = Picture(shown.frame, shown.display)
@@ -55,7 +59,7 @@ class Video(ExitStack):
                 return head
             heads.remove(head)
             self._seek_failed = True
-        behind = [head for head in heads if head.is_before(start)]
+        behind = [head for head in heads if _first_frame_from(head.next.time) <= first]
         return max(behind, key=lambda head: head.next.time) if behind else self._new_playhead()
 
     def _new_playhead(self) -> Playhead:
