@@ -27,6 +27,11 @@ def files_under(folder: UPath) -> list[UPath]:
     return [folder.with_segments(path) for path in folder.fs.find(folder.path)]
 
 
+def read_current(path: UPath) -> bytes:
+    """For a file that others replace. On S3, `read_bytes` fails if that happens between its two requests."""
+    return bytes(path.fs.cat_file(path.path))
+
+
 def publish(path: UPath, content: bytes, *, replace: bool = True) -> None:
     """Make a whole file appear in one step. Without `replace`, all writers but one get FileExistsError."""
     if path.protocol == "s3":

@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from lipray.bundles.bundle import MANIFEST, WEIGHTS, Lineage
-from lipray.bundles.registry import POINTER, Registry
+from lipray.bundles.registry import POINTER, Promotion, Registry
 from lipray.cli.main import app
 from lipray.config.cluster import Cluster
 from lipray.config.loading import vary
@@ -21,7 +21,7 @@ from lipray.shards.dataset import dataset_folder
 from lipray.stages import evaluate_workers
 from lipray.stages.clean import clean
 from lipray.stages.compare import challenge
-from lipray.storage import publish
+from lipray.storage import locate, publish
 from support.bundles import untrained_bundle
 from support.datasets import write_dataset
 from support.evaluation import noise, outcome
@@ -138,6 +138,17 @@ def test_of_runs_that_finish_together_all_are_kept_and_the_best_is_promoted(stor
     assert (sorted(versions), ward.registry.promoted()) == (["v2", "v3", "v4"], versions[1])
 
 
+def test_the_pointer_can_be_read_while_others_replace_it(s3):
+    registry = Registry.of(s3, "tiny")
+
+    def promote(number):
+        publish(registry.folder / POINTER, Promotion.now(f"v{number}").dump())
+        return registry.promoted()
+
+    with ThreadPoolExecutor(4) as runs:
+        assert all(runs.map(promote, range(60)))
+
+
 def test_a_slow_run_does_not_undo_a_later_promotion(ward, monkeypatch):
     registry = ward.registry
     ward.add(), ward.add(), ward.add()
@@ -214,4 +225,4 @@ def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
     assert "v2 is better than the promoted v1: top-1 error 0.0%" in printed
     assert f"lipray models promote {name} v2\n" in printed
     result = json.loads(lipray_train("--promote-if-better", "--json"))
-    assert (result["promoted"], result["comparison"]["clips"], Registry(name).promoted()) == (True, 8, "v2")
+    assert (result["promoted"], result["comparison"]["clips"], Registry(locate(name)).promoted()) == (True, 8, "v2")

@@ -16,7 +16,7 @@ from lipray.corpora.clip import Split
 from lipray.errors import LiprayError
 from lipray.shards.dataset import Dataset, dataset_folder
 from lipray.shards.files import VERSIONS, names_in
-from lipray.storage import locate, publish
+from lipray.storage import locate, publish, read_current
 
 TRAINED_ON = "trained-on"
 MARK = np.dtype("<u8")
@@ -64,7 +64,7 @@ def _possible_parents(source: UPath, child: Manifest) -> list[UPath]:
 def _training_marks(model: UPath, identity: str) -> np.ndarray:
     record = model.parent / TRAINED_ON / identity
     if record.exists():
-        return np.frombuffer(record.read_bytes(), MARK)
+        return np.frombuffer(read_current(record), MARK)
     if dataset := _stored_dataset(model.parent, identity):
         return _marks(dataset, "train").ravel()
     raise LiprayError(f"the dataset that {model} was trained on is gone")

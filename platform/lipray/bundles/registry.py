@@ -20,7 +20,7 @@ from upath import UPath
 
 from lipray.bundles.bundle import MANIFEST, Bundle, Manifest, read_manifest
 from lipray.errors import LiprayError
-from lipray.storage import Location, files_under, locate, publish
+from lipray.storage import Location, files_under, locate, publish, read_current
 
 POINTER = "promoted.json"
 
@@ -73,7 +73,7 @@ class Registry:
 
     def promotion(self) -> Promotion | None:
         try:
-            return Promotion.model_validate_json((self.folder / POINTER).read_bytes())
+            return Promotion.model_validate_json(read_current(self.folder / POINTER))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except ValidationError as error:

@@ -17,7 +17,7 @@ from lipray.errors import LiprayError
 from lipray.shards.files import INDEX, MANIFEST, REJECTED, SHARDS, VERSIONS, read_table, records_of
 from lipray.shards.holds import hold
 from lipray.shards.schema import FORMAT_VERSION, SHARD_SCHEMA, Manifest
-from lipray.storage import Location, locate
+from lipray.storage import Location, locate, read_current
 
 
 def dataset_folder(storage: Location, name: str) -> UPath:
@@ -44,9 +44,7 @@ class Dataset:
         """The current version or a named one, if it is there."""
         folder = locate(location)
         try:
-            fields = json.loads(
-                ((folder / VERSIONS / version if version else folder) / MANIFEST).read_bytes()
-            )
+            fields = json.loads(read_current((folder / VERSIONS / version if version else folder) / MANIFEST))
         except FileNotFoundError:
             return None
         if fields["format_version"] > FORMAT_VERSION:

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from upath import UPath
 
 from lipray.shards.files import names_in
-from lipray.storage import publish
+from lipray.storage import publish, read_current
 
 HOLDS = "holds"
 RENEW_SECONDS = 30
@@ -83,7 +83,7 @@ def _live_holds(mine: UPath) -> list[Hold]:
             continue
         note = mine.with_name(name)
         with suppress(FileNotFoundError):  # its writer has just finished
-            other = Hold.model_validate_json(note.read_bytes())
+            other = Hold.model_validate_json(read_current(note))
             if other.is_orphaned() or now - note.stat().st_mtime > LAPSE_SECONDS:
                 note.unlink()
             else:

@@ -25,7 +25,7 @@ from lipray.shards.files import (
 )
 from lipray.shards.holds import Hold, hold
 from lipray.stages.extract_plan import Shards, crop_keys, storable_clips, survey
-from lipray.storage import locate, storage_errors
+from lipray.storage import locate, read_current, storage_errors
 from lipray.tuning.leaderboard import LEADERBOARD
 
 # Work that can go on after an interruption: its folder, the file that names its dataset, and its last file.
@@ -80,7 +80,7 @@ def _unfinished(recipe: Recipe) -> dict[str, UPath]:
         parent = locate(recipe.storage) / kind / recipe.name
         for work in (parent / name for name in names_in(parent)):
             if (work / first).exists() and not (work / last).exists():
-                found[json.loads((work / first).read_bytes())["dataset"]] = work
+                found[json.loads(read_current(work / first))["dataset"]] = work
     return found
 
 

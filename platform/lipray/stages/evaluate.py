@@ -15,7 +15,7 @@ from lipray.evaluation.page import render
 from lipray.evaluation.report import FIGURE_NAMES, Report, Trial, build_report
 from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
-from lipray.storage import locate, publish, storage_errors
+from lipray.storage import locate, publish, read_current, storage_errors
 from lipray.tuning.leaderboard import Leaderboard
 
 OUTCOMES = "clips.parquet"
@@ -73,7 +73,7 @@ def evaluate(
         candidates = [Candidate.admit(recipe, dataset, split, each, trust_code) for each in bundles]
         stem = f"report-against-{fingerprint(candidates[1].folder.name)[:8]}" if baseline else "report"
         page, json = (candidates[0].folder / f"{stem}.{suffix}" for suffix in ("html", "json"))
-        report = Report.model_validate_json(json.read_bytes()) if page.exists() and json.exists() else None
+        report = Report.model_validate_json(read_current(json)) if page.exists() and json.exists() else None
         search = _search_behind(recipe, candidates[0])
         if report is None or report.search != search:
             outcomes = outcomes_of(candidates, dataset, split, cluster)

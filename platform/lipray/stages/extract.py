@@ -40,7 +40,7 @@ from lipray.stages.extract_worker import Job, hash_files, make_shard
 from lipray.stages.metrics import record_extraction
 from lipray.stages.runtime import local_cores
 from lipray.stages.spreading import is_brief, spread
-from lipray.storage import publish, storage_errors
+from lipray.storage import publish, read_current, storage_errors
 from lipray.vision import Cropper, FaceModels
 
 FILES_PER_HASH_TASK = 256
@@ -109,7 +109,7 @@ def _hash_possible_copies(clips: Sequence[Clip], folder: UPath, workers: int | N
     paths = set(possible_copies(clips))
     files = {clip.path: clip for clip in clips if clip.path in paths}
     keys = {path: fingerprint(path, clip.stamp) for path, clip in files.items()}
-    known = json.loads((folder / FILE_HASHES).read_bytes()) if (folder / FILE_HASHES).exists() else {}
+    known = json.loads(read_current(folder / FILE_HASHES)) if (folder / FILE_HASHES).exists() else {}
     digests = {path: known[key] for path, key in keys.items() if key in known}
     if new := sorted(paths - digests.keys()):
         groups = [new[at : at + FILES_PER_HASH_TASK] for at in range(0, len(new), FILES_PER_HASH_TASK)]

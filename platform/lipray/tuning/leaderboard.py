@@ -7,6 +7,7 @@ from pydantic import BaseModel, JsonValue
 from upath import UPath
 
 from lipray.evaluation.metrics import METRIC_NAMES, Metric
+from lipray.storage import read_current
 
 State = Literal["finished", "stopped", "running", "failed", "too large"]
 STATES: tuple[State, ...] = ("finished", "stopped", "running", "failed", "too large")
@@ -78,7 +79,7 @@ class Leaderboard(BaseModel):
     @classmethod
     def find(cls, folder: UPath) -> Self | None:
         path = folder / LEADERBOARD
-        return cls.model_validate_json(path.read_bytes()) if path.exists() else None
+        return cls.model_validate_json(read_current(path)) if path.exists() else None
 
     @property
     def winner(self) -> Trial:

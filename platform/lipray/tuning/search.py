@@ -26,7 +26,7 @@ from lipray.evaluation.page import render_leaderboard
 from lipray.shards.dataset import Dataset
 from lipray.shards.files import names_in
 from lipray.shards.schema import fingerprint
-from lipray.storage import locate, publish
+from lipray.storage import locate, publish, read_current
 from lipray.training.job import Job
 from lipray.training.runs import Progress, Run
 from lipray.tuning.cost import Stopwatch, megabytes
@@ -48,7 +48,7 @@ class Search:
         self.bench = Bench(recipe, dataset, self.folder)
         self.page, self.winner_file = self.folder / "leaderboard.html", self.folder / "winner.yaml"
         stored = (self.folder / "trials" / name for name in names_in(self.folder / "trials"))
-        trials = [Trial.model_validate_json(path.read_bytes()) for path in stored]
+        trials = [Trial.model_validate_json(read_current(path)) for path in stored]
         self.trials = {trial.id: trial for trial in sorted(trials, key=attrgetter("number"))}
 
     def save(self, trial: Trial) -> None:
@@ -82,7 +82,7 @@ class Search:
         about = {"dataset": self.dataset.id, "latency_ms": stopwatch.yardstick_ms()}
         with suppress(FileExistsError):
             publish(path, json.dumps(about, indent=1).encode(), replace=False)
-        return stopwatch, json.loads(path.read_bytes())["latency_ms"]
+        return stopwatch, json.loads(read_current(path))["latency_ms"]
 
     def give_up(self) -> LiprayError:
         """When nothing could be trained. The trials are forgotten, so that a rerun tries them again."""
