@@ -225,4 +225,8 @@ def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
     assert "v2 is better than the promoted v1: top-1 error 0.0%" in printed
     assert f"lipray models promote {name} v2\n" in printed
     result = json.loads(lipray_train("--promote-if-better", "--json"))
-    assert (result["promoted"], result["comparison"]["clips"], Registry(locate(name)).promoted()) == (True, 8, "v2")
+    assert (result["promoted"], result["comparison"]["clips"], Registry(locate(name)).promoted()) == (
+        True,
+        8,
+        "v2",
+    )
