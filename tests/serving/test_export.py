@@ -2,8 +2,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from lipray import LiprayError, Recognizer
+from lipray.bundles.bundle import DECODER, FACE_MODELS, Bundle
 from lipray.cli.export import export
 from lipray.models.inputs import word_flags
 from lipray.storage import locate
@@ -16,12 +18,18 @@ MODELS = {
 }
 
 
+def with_uneven_norms(bundle):
+    """Untrained members all have the same BatchNorm, which would hide one's standing in for another's."""
+    weights = {name: x + torch.rand_like(x) / 4 if x.ndim == 1 else x for name, x in bundle.weights().items()}
+    return Bundle.pack(bundle.manifest, weights, bundle.part(DECODER), bundle.part(FACE_MODELS))
+
+
 @pytest.mark.parametrize("task", MODELS)
 def test_onnx_scores_as_pytorch_does_at_any_batch_size_and_length(task, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    untrained_bundle(task, **MODELS[task]).write(locate(tmp_path / "bundle"))
+    with_uneven_norms(untrained_bundle(task, **MODELS[task])).write(locate(tmp_path / "bundle"))
     export(str(tmp_path / "bundle"), str(tmp_path / "model.onnx"))
     session, reader = (
         onnxruntime.InferenceSession(tmp_path / "model.onnx"),
