@@ -21,6 +21,7 @@ from lipray.shards.dataset import dataset_folder
 from lipray.stages import evaluate_workers, extract, tune_workers
 from lipray.stages.tune import tune
 from lipray.stages.tune_workers import Seating
+from lipray.storage import locate
 from lipray.tuning.leaderboard import Leaderboard
 from support.serving import eventually
 from support.training import WORDS, flash_dataset, flashes
@@ -61,7 +62,7 @@ def searched(ray_cluster, tmp_path_factory):
             CliRunner().invoke(app, ["run", *job, *more], catch_exceptions=False) for more in ([], ["--json"])
         ]
     (search,) = folder.glob("searches/tiny/*")
-    board = Leaderboard.find(search)
+    board = Leaderboard.find(locate(search))
     return SimpleNamespace(folder=folder, before=before, runs=runs, search=search, board=board)
 
 
