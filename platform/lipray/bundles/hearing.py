@@ -20,13 +20,14 @@ CLIPS_PER_PROFILE, FEWEST_PER_PROFILE, MOST_PROFILE_CLIPS = 10, 3, 1000
 
 def hear(job: Job, network: Network, folds: Sequence[Fold]) -> list[Hearing]:
     """First the network's own, of validation clips; then each fold's, of the clips that it lacked."""
-    needed = _profile_clips(job).union(*(fold.held_out for fold in folds))
-    training = load_chosen(job.dataset, "train", needed, job.model.input)
+    profiled = _profile_clips(job)
+    needed = profiled.union(*(fold.held_out for fold in folds))
+    training = load_chosen(job.dataset, "train", needed, job.model.input) if needed else []
 
     def those(ids: Set[str]) -> list[Example]:
         return [clip for clip in training if clip.id in ids]
 
-    return [_hear(network, validation_sample(job), those(_profile_clips(job)))] + [
+    return [_hear(network, validation_sample(job), those(profiled))] + [
         _hear(fold.run.best_network(job), those(fold.held_out), those(_profile_clips(job, fold.held_out)))
         for fold in folds
     ]
