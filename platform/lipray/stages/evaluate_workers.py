@@ -80,6 +80,3 @@ def _spread_on_gpus(
         if isinstance(error.cause, LiprayError | OSError):
             raise error.cause from None
         raise
-    finally:
-        for result in results:
-            ray.cancel(result)
