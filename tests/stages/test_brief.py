@@ -5,16 +5,21 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from lipray.config.cluster import Cluster
+from lipray.config.recipe import Recipe
 from lipray.corpora.clip import Clip
-from lipray.stages import extract, spreading
+from lipray.shards.dataset import dataset_folder
+from lipray.stages import extract, spreading, train_workers
 from lipray.stages.spreading import is_brief
+from lipray.stages.train import train
 from support.cropping import Corpus, ScriptedCropper
 from support.processes import is_alive
+from support.training import CALM, TINY, flash_dataset
 
 
 def test_much_work_or_a_cluster_is_never_brief(monkeypatch):
@@ -73,3 +78,32 @@ def test_ctrl_c_does_not_wait_for_a_stuck_decoder_and_leaves_no_process(tmp_path
     assert 1 <= len(decoders) <= os.cpu_count()
     psutil.wait_procs(decoders, timeout=5)
     assert not any(map(is_alive, decoders))
+
+
+@pytest.fixture
+def trained(tmp_path, monkeypatch):
+    """Trains a word model and its folds on one machine. Ray Train's part fails the call."""
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(train_workers, "train_on_workers", Mock(side_effect=RuntimeError("asked for Ray")))
+    dataset = flash_dataset(dataset_folder(tmp_path, "tiny"))
+
+    def trained(epochs=20, **resources):
+        settings = {"epochs": epochs, "batch_size": 8, "augment": CALM}
+        fields = {"name": "tiny", "storage": str(tmp_path), "task": "word", "data": {"source": "."}}
+        recipe = Recipe.model_validate(fields | {"model": TINY, "train": settings})
+        return train(recipe, Cluster(train=resources), dataset)
+
+    return trained
+
+
+def test_a_little_training_is_done_here_with_its_folds(trained, capsys):
+    metrics = trained(gpu=False).metrics
+    assert metrics["val_top1_error"] == 0
+    assert metrics["cv_top1_error"] < 0.25
+    assert "Training on 32 clips for 20 epochs, on the CPU" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("asked", [{"epochs": 200}, {"workers": 1}, {"cpus_per_worker": 1}])
+def test_more_training_or_a_wish_for_workers_goes_to_ray(trained, asked):
+    with pytest.raises(RuntimeError, match="asked for Ray"):
+        trained(**asked)

@@ -51,6 +51,11 @@ class TrainResources(Section):
             raise ValueError(f"workers must be at least min_workers, which is {self.min_workers}")
         return self
 
+    @property
+    def device(self) -> str:
+        """For work that is done without Ray."""
+        return {"auto": "auto", True: "cuda", False: "cpu"}[self.gpu]
+
 
 class TuneResources(Section):
     workers_per_trial: PositiveInt = 1

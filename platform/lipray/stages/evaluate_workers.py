@@ -37,8 +37,7 @@ def _results(
 ) -> Iterator[list[Outcome]]:
     clips = dataset.count(split)
     if is_brief(clips):
-        device = {"auto": "auto", True: "cuda", False: "cpu"}[cluster.train.gpu]
-        yield from (_read(candidate, device, [piece]) for piece in divide(dataset, split, 1))
+        yield from (_read(candidate, cluster.train.device, [piece]) for piece in divide(dataset, split, 1))
         return
     with ray_session():
         useful = max(clips // CLIPS_PER_WORKER, 1)

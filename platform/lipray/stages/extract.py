@@ -22,6 +22,7 @@ from lipray.corpora import Clip
 from lipray.corpora.grid import UNSEEN_SPEAKERS
 from lipray.corpora.splits import assign_splits, possible_copies, repeated_in_test
 from lipray.errors import LiprayError
+from lipray.machine import local_cores
 from lipray.progress import console, progress_bar
 from lipray.shards.commit import commit
 from lipray.shards.dataset import Dataset, dataset_folder
@@ -38,7 +39,6 @@ from lipray.shards.schema import REJECTED_SCHEMA, Rejection, fingerprint
 from lipray.stages.extract_plan import Plan, Shards, batches, make_plan, storable_clips, survey
 from lipray.stages.extract_worker import Job, hash_files, make_shard
 from lipray.stages.metrics import record_extraction
-from lipray.stages.runtime import local_cores
 from lipray.stages.spreading import is_brief, spread
 from lipray.storage import publish, read_current, storage_errors
 from lipray.vision import Cropper, FaceModels

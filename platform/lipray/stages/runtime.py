@@ -16,7 +16,8 @@ from unittest.mock import patch
 import psutil
 import ray
 from ray._private.parameter import RayParams
-from ray._private.utils import get_num_cpus
+
+from lipray.machine import local_cores
 
 CORES = "lipray_cores"  # a resource that only an embedded node has: its real cores
 SPARE_CPUS = 6  # Train, Tune and Data each reserve logical CPUs, and wait for ever if none is left
@@ -74,12 +75,6 @@ def leave_working_directory() -> None:
     """A job's upload may vanish: nodes on one machine share it, and each deletes it to unpack it again."""
     if ray.get_runtime_context().runtime_env.working_dir():
         os.chdir("/")
-
-
-def local_cores() -> int:
-    """Those that this process may use, within its container's quota."""
-    driver, cores = psutil.Process(), int(get_num_cpus(override_docker_cpu_warning=True)) or 1
-    return min(cores, len(driver.cpu_affinity() or ())) if hasattr(driver, "cpu_affinity") else cores
 
 
 def real_cores() -> int:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from lipray.corpora.clip import Clip
 from lipray.corpora.files import size_of
 from lipray.errors import LiprayError
+from lipray.machine import local_cores
 from lipray.stages.cancelling import cancelled
 from lipray.stages.capacity import node_groups, place
 from lipray.stages.runtime import (
@@ -18,7 +19,6 @@ from lipray.stages.runtime import (
     has_cluster,
     is_embedded,
     leave_working_directory,
-    local_cores,
     ray_session,
     real_cores,
 )

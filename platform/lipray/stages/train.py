@@ -10,13 +10,21 @@ from lipray.bundles.bundle import read_manifest
 from lipray.bundles.hearing import CALIBRATION_CLIPS
 from lipray.bundles.parent import plan_job
 from lipray.bundles.registry import Registry
-from lipray.config.cluster import Cluster
+from lipray.config.cluster import Cluster, TrainResources
 from lipray.config.recipe import Recipe
 from lipray.evaluation.metrics import METRIC_NAMES, Metric
+from lipray.models.hardware import find_device
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
-from lipray.training.folds import plan_folds, train_with_folds
+from lipray.stages.runtime import has_cluster
+from lipray.stages.train_progress import training_progress
+from lipray.training.clips import read_with_arrow
+from lipray.training.folds import Fold, plan_folds, train_with_folds
+from lipray.training.job import Job
 from lipray.training.runs import Run
+
+# Ray Train takes twelve seconds to start. Past so many frames in all epochs, its workers earn that back.
+BRIEF_FRAMES = 200_000
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,31 @@ def train(recipe: Recipe, cluster: Cluster, dataset: Dataset) -> Training:
         if run.result() and not pending:
             console.print("These settings have been trained on this dataset already, so that result is used.")
         else:
-            from lipray.stages.train_workers import train_on_workers  # Ray Train takes a second to import
-
-            if pending:
-                console.print(f"With so few clips, {len(pending)} more models follow, for cross-validation.")
-            fold_steps = sum(fold.job.steps for fold in pending)
-            train_on_workers(job, run, cluster.train, partial(train_with_folds, pending), fold_steps)
+            _train(job, run, pending, cluster.train)
         version = register(registry, recipe, guidance, job, run, folds)
     registry.promote_if_first(version)
     model = registry.folder / version
     promoted, metrics = registry.promoted() == version, read_manifest(model).metrics
     return Training(model, promoted, job.metric, metrics, job.too_short, dataset.count("val"))
+
+
+def _train(job: Job, run: Run, folds: list[Fold], resources: TrainResources) -> None:
+    if folds:
+        console.print(f"With so few clips, {len(folds)} more models follow, for cross-validation.")
+    work, fold_steps = partial(train_with_folds, folds), sum(fold.job.steps for fold in folds)
+    if _is_brief([job, *(fold.job for fold in folds)], resources):
+        device = find_device(resources.device)
+        with training_progress(
+            job, run, fold_steps, f"on the {'GPU' if device.type == 'cuda' else 'CPU'}"
+        ) as report:
+            work(job, run, device, read_with_arrow, report)
+    else:
+        from lipray.stages.train_workers import train_on_workers  # Ray Train takes a second to import
+
+        train_on_workers(job, run, resources, work, fold_steps)
+
+
+def _is_brief(jobs: list[Job], resources: TrainResources) -> bool:
+    """Whether to do without Ray, which is never so if the cluster config says what workers to have."""
+    frames = sum(job.frames * job.train.epochs * job.model.members for job in jobs)
+    return frames <= BRIEF_FRAMES and not (has_cluster() or resources.workers or resources.cpus_per_worker)

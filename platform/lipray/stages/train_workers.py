@@ -18,16 +18,17 @@ from ray.util.queue import Empty, Queue
 
 from lipray.config.cluster import TrainResources
 from lipray.errors import LiprayError, cause_in
-from lipray.evaluation.metrics import METRIC_NAMES
-from lipray.progress import console, progress_bar
+from lipray.progress import console
 from lipray.stages.capacity import cores_per_gpu, most_cores, most_gpus, place, require_shared
 from lipray.stages.embedded_trainer import EmbeddedTrainer
 from lipray.stages.metrics import record_training
 from lipray.stages.rendezvous import FileRendezvous
 from lipray.stages.runtime import is_embedded, is_one_machine, ray_session, this_node
 from lipray.stages.streaming import stream_rows
+from lipray.stages.train_progress import training_progress
 from lipray.training import loop
 from lipray.training.job import Job
+from lipray.training.loop import Report
 from lipray.training.runs import Run
 
 # Processes use cores better than threads do, but BatchNorm needs a few clips in each.
@@ -44,22 +45,19 @@ def train_on_workers(
     scaling, threads = _scaling(job, resources)
     fewest = f"{scaling.min_workers} to " if scaling.elasticity_enabled else ""
     team = fewest + _workers(scaling.max_workers, scaling)
-    console.print(
-        f"Training on {job.clips:,} clips for {job.train.epochs} epochs, with {team}. "
-        f"TensorBoard log: {run.own_folder}"
-    )
-    while True:
-        reached = run.milestones()
-        try:
-            return _fit(train, job, run, scaling, threads, resources.max_failures, fold_steps)
-        except WorkerGroupError as error:
-            # A long run on spot nodes loses any number of them, so only restarts that get nowhere end it.
-            if run.milestones() <= reached or not resources.max_failures:
-                raise _explain(error) from error
+    with training_progress(job, run, fold_steps, f"with {team}") as report:
+        while True:
+            reached = run.milestones()
+            try:
+                return _fit(train, job, run, scaling, threads, resources.max_failures, report)
+            except WorkerGroupError as error:
+                # A long run on spot nodes loses any number of them, so only restarts that get nowhere end it.
+                if run.milestones() <= reached or not resources.max_failures:
+                    raise _explain(error) from error
 
 
 def _fit(
-    train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int, fold_steps: int
+    train: Loop, job: Job, run: Run, scaling: ScalingConfig, threads: int, max_failures: int, report: Report
 ) -> None:
     news = Queue(actor_options={"num_cpus": 0, "label_selector": this_node()})
     # Ray Train restarts lost workers, and the loop finds its own checkpoint, as it does without Ray.
@@ -76,7 +74,7 @@ def _fit(
         kind = EmbeddedTrainer if is_embedded() else TorchTrainer
         trainer = kind(work, torch_config=meeting, scaling_config=scaling, run_config=restarts)
         try:
-            _follow(job, run, scaling, fold_steps, news, _start(trainer))
+            _follow(run, scaling, report, news, _start(trainer))
         finally:
             news.shutdown(force=True)
 
@@ -133,23 +131,18 @@ def _start(trainer: TorchTrainer) -> Future[object]:
     return outcome
 
 
-def _follow(
-    job: Job, run: Run, scaling: ScalingConfig, fold_steps: int, news: Queue, outcome: Future[object]
-) -> None:
-    steps = {0: job.steps}  # by fold; if the model itself reports nothing, it was trained before
-    with progress_bar("Training", job.steps + fold_steps) as show:
-        while not outcome.done() or not news.empty():
-            with suppress(Empty):
-                match pickle.loads(news.get(timeout=0.2)):
-                    case LiprayError() as error:
-                        raise error
-                    case int(size) if not is_embedded():
-                        console.print(f"Started {_workers(size, scaling)}.")
-                    case loop.Status() as status:
-                        steps[status.fold] = status.step
-                        show(sum(steps.values()), _describe(job, status))
-                        if not status.fold:
-                            record_training(status, recipe=run.folder.parent.name)
+def _follow(run: Run, scaling: ScalingConfig, report: Report, news: Queue, outcome: Future[object]) -> None:
+    while not outcome.done() or not news.empty():
+        with suppress(Empty):
+            match pickle.loads(news.get(timeout=0.2)):
+                case LiprayError() as error:
+                    raise error
+                case int(size) if not is_embedded():
+                    console.print(f"Started {_workers(size, scaling)}.")
+                case loop.Status() as status:
+                    report(status)
+                    if not status.fold:
+                        record_training(status, recipe=run.folder.parent.name)
     outcome.result()
 
 
@@ -160,10 +153,3 @@ def _explain(error: WorkerGroupError) -> LiprayError:
         f"training failed at every restart: {cause}\n"
         "Run it again to go on from the last checkpoint; LIPRAY_RAY_LOGS=1 shows the workers' output."
     )
-
-
-def _describe(job: Job, status: loop.Status) -> str:
-    text = f"loss {status.loss:.3f}, {status.clips_per_second:.0f} clips/s"
-    if last := status.last_epoch:
-        text += f", epoch {last.epoch} val {METRIC_NAMES[job.metric]} {last.val_error:.1%}"
-    return f"fold {status.fold}: {text}" if status.fold else text

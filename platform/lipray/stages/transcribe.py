@@ -10,8 +10,8 @@ from functools import partial
 from math import ceil
 
 import numpy as np
-from upath import UPath
 
+from lipray.bundles.bundle import read_manifest
 from lipray.bundles.registry import resolve
 from lipray.config.cluster import Cluster
 from lipray.config.crop import FaceChoice, Limits
@@ -20,11 +20,11 @@ from lipray.corpora import Clip, manifest
 from lipray.corpora.files import CROP_SUFFIXES, VIDEO_SUFFIXES, absolute, size_of, walk
 from lipray.decoding import Guidance
 from lipray.errors import LiprayError, Reason
+from lipray.machine import local_cores
 from lipray.progress import progress_bar
-from lipray.recognizer import Recognizer
 from lipray.shards.schema import fingerprint
 from lipray.stages.capacity import most_cores
-from lipray.stages.runtime import local_cores, ray_session
+from lipray.stages.runtime import ray_session
 from lipray.stages.spreading import is_brief, spread
 from lipray.stages.transcribe_table import Row, stored_rows, table_at, write_rows
 from lipray.stages.transcribe_worker import Job, load_reader, transcribe_part
@@ -64,8 +64,12 @@ def transcribe(
         parts = table.with_name(f"{table.name}.parts")
         bundle = resolve(model)
         options = face, cropped, guidance and guidance.to_files()
-        reader = fingerprint(_check_bundle(bundle, guidance, trust_code), *map(str, options))
+        content = read_manifest(bundle).model_dump_json(
+            include={"checksums", "labels", "model", "crop", "text"}
+        )
+        reader = fingerprint(content, *map(str, options))
         job = Job(str(bundle), str(parts), face, cropped, guidance, limits, trust_code, reader)
+        _check(job)
         clips = _list(absolute(source))
         rows = stored_rows(table, parts, reader)
         todo = [clip for clip in clips if not _is_current(rows.get(clip.id), clip)]
@@ -84,18 +88,17 @@ def transcribe(
     return Transcribed(str(table), len(clips), errors, reused=len(clips) - len(todo))
 
 
-def _check_bundle(folder: UPath, guidance: Guidance | None, trust_code: bool) -> str:
-    """Raises now what every worker would. Returns what identifies its content."""
-    recognizer = Recognizer.load(folder, trust_code=trust_code)
-    about = recognizer.about
-    if about.model.boundaries:
+def _check(job: Job) -> None:
+    """Raises now what every worker would. Threads then share what this has loaded."""
+    recognizer, _ = load_reader(job)
+    if recognizer.about.model.boundaries:
         raise LiprayError(
-            f"{folder} needs each word's boundary; read its videos with lipray predict --boundary"
+            f"{job.bundle} needs each word's boundary; read its videos with lipray predict --boundary"
         )
-    if guidance:
-        blank = np.zeros((FPS, about.crop.size, about.crop.size), np.uint8)
-        recognizer.decoder.read(recognizer.log_probs([blank])[0], guidance=guidance)
-    return about.model_dump_json(include={"checksums", "labels", "model", "crop", "text"})
+    if job.guidance:
+        side = recognizer.about.crop.size
+        (scores,) = recognizer.log_probs([np.zeros((FPS, side, side), np.uint8)])
+        recognizer.decoder.read(scores, guidance=job.guidance)
 
 
 def _list(source: str) -> list[Clip]:
@@ -120,8 +123,7 @@ def _is_current(row: Row | None, clip: Clip) -> bool:
 
 
 def _run(job: Job, clips: Sequence[Clip], workers: int | None) -> None:
-    if brief := is_brief(len(clips), clips):
-        load_reader(job)  # or every thread would load its own
+    brief = is_brief(len(clips), clips)
     with nullcontext() if brief else ray_session(), progress_bar("Transcribing", len(clips)) as show:
         done, batches = 0, _batches(clips, workers or (local_cores() if brief else most_cores()))
         for count in spread(partial(transcribe_part, job), batches, workers, brief=brief):
