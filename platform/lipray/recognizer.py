@@ -6,6 +6,7 @@ from threading import local
 from typing import Self
 
 import numpy as np
+import torch
 
 from lipray.bundles.bundle import DECODER, FACE_MODELS, Bundle, decoder_for
 from lipray.bundles.registry import resolve
@@ -24,8 +25,8 @@ from lipray.transcript import Result, Segment
 from lipray.units import FPS
 from lipray.vision import Crop, Cropper, FaceModels, Source
 
-Score = Callable[[np.ndarray, Span | None], np.ndarray]
-"""From one crop, and the word's boundary in it, to its log-probabilities."""
+Score = Callable[[Sequence[np.ndarray], Sequence[Span | None]], list[np.ndarray]]
+"""What stands in for `Recognizer.log_probs`."""
 
 
 class Recognizer:
@@ -91,7 +92,9 @@ class Recognizer:
         guidance: Guidance | None = None,
     ) -> Result:
         """Read a video: a path, an s3:// URI or a binary file. Raises VideoError if it shows no mouth."""
-        crop = self.cropper.crop(video, face=face, cropped=cropped, split=True)
+        crop = self.cropper.crop(
+            video, face=face, cropped=cropped, split=True, ahead=torch.get_num_threads() > 1
+        )
         return self.read(crop, boundary=boundary, beam_width=beam_width, n_best=n_best, guidance=guidance)
 
     def read(
@@ -105,14 +108,17 @@ class Recognizer:
         score: Score | None = None,
     ) -> Result:
         """All of `predict` that follows cropping. With `score`, a server can batch the network's passes."""
-        score = score or (lambda pixels, boundary: self.log_probs([pixels], [boundary])[0])
 
-        def read(frames: range) -> Reading:
-            scores = score(crop.pixels[frames.start : frames.stop], boundary)
-            return self.decoder.read(scores, beam_width=beam_width, n_best=n_best, guidance=guidance)
+        def read(parts: Sequence[range]) -> list[Reading]:
+            crops = [crop.pixels[frames.start : frames.stop] for frames in parts]
+            return [
+                self.decoder.read(scores, beam_width=beam_width, n_best=n_best, guidance=guidance)
+                for scores in (score or self.log_probs)(crops, [boundary] * len(crops))
+            ]
 
         if self.about.model.boundaries:
-            segments = [Segment.of(read(frames := _one_word(crop)), frames)]
+            (reading,) = read([frames := _one_word(crop)])
+            segments = [Segment.of(reading, frames)]
         else:
             segments = [each for part in crop.stretches for each in read_segments(crop.pixels, part, read)]
         return Result.of(segments, crop.quality, f"{self.about.name}/{self.version}")

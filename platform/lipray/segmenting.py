@@ -5,8 +5,8 @@ where it is uncertain, a doubtful cut is tried the other way too.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from itertools import pairwise
+from functools import partial
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import cv2
@@ -24,8 +24,10 @@ MARGIN_FRAMES = FPS  # of stillness, kept before and after speech; the network s
 # In percent of the crop's brightness, a resting mouth changes by about 0.4 and a speaking one by 2 to 6.
 MAX_REST_MOTION, REST_SHARE = 0.7, 0.2
 EDIT_JUMP, EDIT_REACH_FRAMES = 0.5, 3  # an edit may lie just past a pause, if speech follows at once
+CERTAIN = Reading("", 1.0, uncertain=False)
 
 Read = Callable[[range], Reading]
+ReadBatch = Callable[[Sequence[range]], list[Reading]]
 
 
 class Pause(NamedTuple):
@@ -34,12 +36,27 @@ class Pause(NamedTuple):
     """At an edit, if the video has one here; otherwise in the middle."""
 
 
-def read_segments(crop: np.ndarray, stretch: range, read: Read) -> list[Segment]:
-    """The segments of a stretch of the crop's frames. `read` puts some frames through the model."""
+def read_segments(crop: np.ndarray, stretch: range, read_batch: ReadBatch) -> list[Segment]:
+    """The segments of a stretch of the crop's frames. `read_batch` puts runs of frames through the model."""
+    known: dict[range, Reading] = {}
+
+    def read(frames: range) -> Reading:
+        if frames not in known:
+            (known[frames],) = read_batch([frames])
+        return known[frames]
+
     if len(stretch) <= UNCUT_FRAMES:
         return _whole(stretch, read)
-    pauses, read = list(_pauses(crop, stretch)), cache(read)
-    return [segment for passage in _passages(stretch, pauses) for segment in _read(passage, pauses, read)]
+    pauses = list(_pauses(crop, stretch))
+
+    def cut(read: Read) -> list[Segment]:
+        return [segment for passage in _passages(stretch, pauses) for segment in _read(passage, pauses, read)]
+
+    # What a model without doubts would read is read in any case, and in batches that takes half the time.
+    likeliest = map(_frames, cut(lambda frames: CERTAIN))
+    for _, neighbours in groupby(likeliest, lambda frames: frames.start // MAX_FRAMES):
+        known.update(zip(batch := list(neighbours), read_batch(batch), strict=True))
+    return cut(read)
 
 
 def _pauses(crop: np.ndarray, stretch: range) -> Iterator[Pause]:
@@ -104,12 +121,16 @@ def _parts(frames: range, cut: int, pauses: Sequence[Pause], read: Read) -> list
     """Something unreadable beside the cut, such as a breath, may belong to the sentence across it."""
     *before, left = _read(range(frames.start, cut), pauses, read)
     right, *after = _read(range(cut, frames.stop), pauses, read)
-    seam = range(round(left.start * FPS), round(right.end * FPS))
+    seam = range(_frames(left).start, _frames(right).stop)
     if left.uncertain != right.uncertain and len(seam) <= MAX_FRAMES:
         (joined,) = _whole(seam, read)
         if not joined.uncertain:
             return [*before, joined, *after]
     return [*before, left, right, *after]
+
+
+def _frames(segment: Segment) -> range:
+    return range(round(segment.start * FPS), round(segment.end * FPS))
 
 
 def _middle(frames: range) -> int:

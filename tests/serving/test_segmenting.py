@@ -22,9 +22,9 @@ def mouth(*lengths):
 
 
 def segments_of(crop, certain=lambda frames: True):
-    def read(frames):
-        passes.append(frames)
-        return Reading("x" * len(frames), 0.5, uncertain=not certain(frames))
+    def read(batch):
+        passes.extend(batch)
+        return [Reading("x" * len(frames), 0.5, uncertain=not certain(frames)) for frames in batch]
 
     passes = []
     found = read_segments(crop, range(len(crop)), read)
@@ -40,6 +40,19 @@ def test_cuts_fall_in_the_rests_and_each_frame_is_read_once():
     assert 60 < first[1] == second[0] < 90
     assert 140 < second[1] == third[0] < 160
     assert sum(map(len, passes)) == 220
+
+
+def test_neighbouring_sentences_share_a_batch_of_bounded_size():
+    crop, batches = mouth(*[30, 50] * 40, 10), []
+
+    def read(batch):
+        batches.append(batch)
+        return [Reading(str(frames.start), 0.5, uncertain=False) for frames in batch]
+
+    found = read_segments(crop, range(len(crop)), read)
+    assert [int(each.text) for each in found] == [round(25 * each.start) for each in found]
+    assert (len(found), len(batches)) == (40, 7)
+    assert max(sum(map(len, batch)) for batch in batches) < 2 * MAX_FRAMES
 
 
 def test_of_a_long_rest_only_the_margins_are_read():

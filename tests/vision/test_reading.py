@@ -1,8 +1,11 @@
 """Time, limits, damage, and failures of the storage."""
 
 import socket
+import threading
 import tracemalloc
+from functools import partial
 from io import BytesIO
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -28,11 +31,19 @@ CONTAINERS = {
 }
 
 
+@pytest.fixture(params=[False, True], ids=["in step", "ahead"])
+def cropper(cropper, request):
+    """Decoding ahead must change nothing, and leave no thread behind."""
+    before = set(threading.enumerate())
+    yield SimpleNamespace(crop=partial(cropper.crop, ahead=request.param))
+    assert not [each for each in set(threading.enumerate()) - before if each.name.startswith("decoder")]
+
+
 @pytest.fixture
 def decoded(monkeypatch):
     """The timestamps of the frames decoded so far."""
-    stamps, decode = [], playhead._decode
-    monkeypatch.setattr(playhead, "_decode", lambda *args: (stamps.append(f.pts) or f for f in decode(*args)))
+    stamps, decode = [], playhead.decode
+    monkeypatch.setattr(playhead, "decode", lambda *args: (stamps.append(f.pts) or f for f in decode(*args)))
     return stamps
 
 
@@ -149,6 +160,16 @@ def test_random_damage_gives_a_crop_or_a_refusal(cropper, tmp_path, name):
     assert {(96, 96), Reason.UNREADABLE} <= outcomes
 
 
+def test_damage_is_concealed_alike_when_decoding_ahead(tmp_path):
+    content = bytearray(write_video(tmp_path / "v.mp4", drawn(), options=B_FRAMES).read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 400] = bytes(400)
+    crop = partial(Cropper(CropConfig(mode="mouth")).crop, BytesIO(content))
+    assert np.array_equal(crop(ahead=True).pixels, crop().pixels)
+    assert not np.array_equal(
+        crop().pixels, Cropper(CropConfig(mode="mouth")).crop(tmp_path / "v.mp4").pixels
+    )
+
+
 def test_cover_art_is_not_video(cropper, tmp_path):
     with av.open(tmp_path / "song.mp3", "w") as song:
         sound, cover = song.add_stream("mp3", rate=44100), song.add_stream("mjpeg", pix_fmt="yuvj420p")
@@ -232,6 +253,7 @@ def test_memory_besides_the_crop_does_not_grow_with_length(cropper):
         tracemalloc.stop()
         return peak - crop.nbytes
 
+    overhead(1)  # the face models are loaded once
     assert overhead(10) < overhead(2) + 2e6  # a second copy of the crops would be 6 MB more
 
 

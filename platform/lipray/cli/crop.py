@@ -26,6 +26,7 @@ def crop(
     """Write the mouth crop that a model would see in a video."""
     from lipray.config.crop import CropConfig
     from lipray.config.loading import load_limits
+    from lipray.machine import local_cores
     from lipray.storage import locate, publish, storage_errors
     from lipray.vision import Cropper
     from lipray.vision.preview import ENCODERS
@@ -40,7 +41,7 @@ def crop(
     with storage_errors():
         if target.exists() and not force:  # `lipray crop *.mp4` must not destroy the second video
             raise LiprayError(f"{out} exists; give another name, or --force to replace it.")
-        result = cropper.crop(video, start=start, end=end, cropped=cropped)
+        result = cropper.crop(video, start=start, end=end, cropped=cropped, ahead=local_cores() > 1)
         publish(target, encode(result.pixels))
 
     frames, quality = len(result.pixels), result.quality

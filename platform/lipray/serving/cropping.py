@@ -82,4 +82,4 @@ class Cropping:
     ) -> Crop | LiprayError:
         if version not in self._by_version:
             await self.prepare(version)
-        return await self._by_version[version][long].crop(video, options)
+        return await self._by_version[version][long].crop(video, options | {"ahead": long})

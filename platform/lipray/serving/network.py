@@ -84,13 +84,12 @@ class Network:
         recognizer, loop, wanted = await self._recognizer(version), asyncio.get_running_loop(), True
         scoring_seconds: list[float] = []
 
-        def score(pixels: np.ndarray, boundary: Span | None) -> np.ndarray:
+        def score(crops: Sequence[np.ndarray], boundaries: Sequence[Span | None]) -> list[np.ndarray]:
             if not wanted:
                 raise CancelledError
-            batched = self._score(Pass(recognizer, pixels, boundary, queued_at := time.perf_counter()))
-            scores: np.ndarray | Exception = asyncio.run_coroutine_threadsafe(batched, loop).result()
-            if isinstance(scores, Exception):
-                raise scores
+            queued_at = time.perf_counter()
+            passes = [Pass(recognizer, *each, queued_at) for each in zip(crops, boundaries, strict=True)]
+            scores = asyncio.run_coroutine_threadsafe(self._score_all(passes), loop).result()
             scoring_seconds.append(time.perf_counter() - queued_at)
             return scores
 
@@ -105,7 +104,14 @@ class Network:
         except LiprayError as error:
             return LiprayError(str(error))
         finally:
-            wanted = False  # past its deadline, a long video stops at the next segment
+            wanted = False  # past its deadline, a long video stops at its next batch
+
+    async def _score_all(self, passes: list[Pass]) -> list[np.ndarray]:
+        scores: list[Any] = await asyncio.gather(*map(self._score, passes))
+        for each in scores:
+            if isinstance(each, Exception):
+                raise each
+        return scores
 
     @serve.batch(batch_wait_timeout_s=0)  # a batch is whatever arrived during the last one
     async def _score(self, passes: list[Pass]) -> list[np.ndarray | Exception]:

@@ -45,9 +45,9 @@ def _row(job: Job, clip: Clip) -> Row:
     row = dict.fromkeys(SCHEMA.names) | {name: getattr(clip, name) for name in ("id", "path", "start", "end")}
     row |= {"stamp": clip.stamp, "reader": job.reader}
 
-    def score(pixels: np.ndarray, boundary: Span | None) -> np.ndarray:
+    def score(crops: Sequence[np.ndarray], boundaries: Sequence[Span | None]) -> list[np.ndarray]:
         stop_if_cancelled()
-        return recognizer.log_probs([pixels], [boundary])[0]
+        return recognizer.log_probs(crops, boundaries)
 
     try:
         options = {"start": clip.start, "end": clip.end, "face": job.face, "cropped": job.cropped}

@@ -13,6 +13,7 @@ from upath import UPath
 
 from lipray.config.crop import CropConfig, FaceChoice, Limits
 from lipray.errors import LiprayError, Reason, VideoError
+from lipray.machine import local_cores
 from lipray.storage import locate
 from lipray.units import FPS
 from lipray.vision import ready
@@ -60,7 +61,7 @@ class Crop:
 
 
 class Cropper:
-    """Uses one core, and carries nothing from one video to the next."""
+    """Carries nothing from one video to the next."""
 
     def __init__(
         self,
@@ -89,11 +90,13 @@ class Cropper:
         max_seconds: float | None = None,
         face: FaceChoice | None = None,
         split: bool = False,
+        ahead: bool = False,
     ) -> Crop:
         """The mouth from `start` to `end` seconds. `cropped` and `face` override the config for this video.
 
         `max_seconds` is a clip's limit, in place of that of a whole video.
         With `split`, a face that is gone for long ends a stretch, where otherwise the video is refused.
+        With `ahead`, a second core decodes while the first follows the face.
         A fault of the video raises VideoError; a fault of its storage raises what the storage raised.
         """
         face = self.config.face if face is None else face
@@ -104,7 +107,7 @@ class Cropper:
         try:
             span = Span.between(start, end, max_seconds or self.limits.max_video_seconds, limit_name)
             try:
-                return self._crop_file(file, span, cropped or self.config.mode == "mouth", face, split)
+                return self._crop_file(file, span, cropped, face, split, ahead)
             except IsADirectoryError:
                 assert isinstance(file, UPath)
                 return self._resized(ready.folder_frames(file, start, end, span, self.limits.max_frame_side))
@@ -113,13 +116,13 @@ class Cropper:
             raise VideoError(error.reason, f"{name}: {error.message}") from None
 
     def _crop_file(
-        self, file: UPath | IO[bytes], span: Span, cropped: bool, face: FaceChoice, split: bool
+        self, file: UPath | IO[bytes], span: Span, cropped: bool, face: FaceChoice, split: bool, ahead: bool
     ) -> Crop:
         with reading(file) as reader:
             if ready.is_array(reader):
                 return self._resized(ready.array_frames(reader, span, self.limits.max_frame_side))
-            with Video(reader, span, self.limits.max_frame_side) as video:
-                if cropped:
+            with Video(reader, span, self.limits.max_frame_side, ahead) as video:
+                if cropped or self.config.mode == "mouth":
                     return self._resized(picture.whole() for picture in video.pictures())
                 return (self._split if split else self._tracked)(video, face)
 
@@ -236,4 +239,5 @@ def mouth_crop(
     face: FaceChoice = "speaking",
 ) -> np.ndarray:
     """A video's mouth: uint8 (frames, size, size), grey, at 25 fps. Raises VideoError if it has none."""
-    return _default_cropper(size).crop(source, start=start, end=end, cropped=cropped, face=face).pixels
+    cropper, ahead = _default_cropper(size), local_cores() > 1
+    return cropper.crop(source, start=start, end=end, cropped=cropped, face=face, ahead=ahead).pixels

@@ -1,6 +1,7 @@
-"""Decoding a container's frames in order, each with the time at which a player would show it."""
+"""A container's frames in order, each with the time at which a player would show it."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from math import inf
 from typing import NamedTuple
 
@@ -9,10 +10,9 @@ import numpy as np
 
 from lipray.units import FPS, SECONDS_PER_FRAME
 from lipray.vision.container import MAX_CLOCK_JUMP_SECONDS, MAX_CLOCK_SLIP_SECONDS, Container, damaged
+from lipray.vision.frames import decode
 from lipray.vision.picture import Display
 from lipray.vision.source import check_frame_size
-
-MAX_BAD_PACKETS = 25
 
 
 class Timed(NamedTuple):
@@ -27,8 +27,8 @@ class Timed(NamedTuple):
 class Playhead:
     """A place in the video, from which playing goes on where it was left."""
 
-    def __init__(self, container: Container, max_side: int) -> None:
-        self.container, self._max_side = container, max_side
+    def __init__(self, container: Container, max_side: int, ahead: bool) -> None:
+        self.container, self._max_side, self._ahead = container, max_side, ahead
         self.clock_jumped = False
         self._frames = self._timed(None)
         if (first := next(self._frames, None)) is None:
@@ -55,6 +55,7 @@ class Playhead:
         container = self.container
         # MPEG streams have no index, so a seek may land past the key frame, and mistime the first frames.
         for margin in (2, 16) if container.clock_may_jump else (0, 2, 16):
+            self.close()
             try:
                 target = int((self.origin + max(start - margin, 0)) / container.tick)
                 container.file.seek(target, stream=container.stream)
@@ -67,47 +68,36 @@ class Playhead:
                     return True
         return False
 
-    def _timed(self, origin: float | None) -> Iterator[Timed]:
+    def _timed(self, origin: float | None) -> Generator[Timed, None, None]:
         """Times count from the timestamp `origin`, or else from the first, and never run backwards."""
         container, tick = self.container, self.container.tick
         max_jump = MAX_CLOCK_JUMP_SECONDS if container.clock_may_jump else inf
         by_order = container.file.format.name == "avi"  # it stores no time of display, and FFmpeg guesses ill
         previous: Timed | None = None
         shape = None
-        for frame in _decode(container):
-            if shape != (shape := (frame.width, frame.height, frame.rotation)):
-                check_frame_size(frame.width, frame.height, self._max_side)
-                display = _display(frame, container.stream)
-            ticks = frame.dts if by_order else frame.pts
-            stamp = None if ticks is None else ticks * tick
-            time = None if stamp is None or origin is None else stamp - origin
-            if time is None or (previous and not 0 <= time - previous.time < max_jump):
-                behind = previous.time - time if previous and time is not None else inf
-                time = previous.time + self._duration(previous.frame) if previous else 0.0
-                if stamp is not None and not 0 < behind < MAX_CLOCK_SLIP_SECONDS:
-                    origin = stamp - time  # the first frame, or recordings joined end to end
-                    self.clock_jumped |= previous is not None
-            yield (previous := Timed(frame, display, stamp, time))
+        with closing(decode(container, self._ahead)) as frames:
+            for frame in frames:
+                if shape != (shape := (frame.width, frame.height, frame.rotation)):
+                    check_frame_size(frame.width, frame.height, self._max_side)
+                    display = _display(frame, container.stream)
+                ticks = frame.dts if by_order else frame.pts
+                stamp = None if ticks is None else ticks * tick
+                time = None if stamp is None or origin is None else stamp - origin
+                if time is None or (previous and not 0 <= time - previous.time < max_jump):
+                    behind = previous.time - time if previous and time is not None else inf
+                    time = previous.time + self._duration(previous.frame) if previous else 0.0
+                    if stamp is not None and not 0 < behind < MAX_CLOCK_SLIP_SECONDS:
+                        origin = stamp - time  # the first frame, or recordings joined end to end
+                        self.clock_jumped |= previous is not None
+                yield (previous := Timed(frame, display, stamp, time))
 
     def _duration(self, frame: av.VideoFrame) -> float:
         stated = (frame.duration or 0) * self.container.tick
         return stated or 1 / float(self.container.stream.guessed_rate or FPS)
 
     def close(self) -> None:
-        """The frames' generator refers back to this, so the decoder would wait for the garbage collector."""
-        self._frames = iter(())
-
-
-def _decode(container: Container) -> Iterator[av.VideoFrame]:
-    """Like a player, passes over a little damage."""
-    bad_packets = 0
-    for packet in container.packets():
-        try:
-            yield from packet.decode()
-        except av.InvalidDataError:
-            bad_packets += 1
-            if bad_packets > MAX_BAD_PACKETS:
-                raise damaged(f"over {MAX_BAD_PACKETS} frames cannot be decoded") from None
+        """Ends the decoding, which refers back to this and would wait for the garbage collector."""
+        self._frames.close()
 
 
 def _display(frame: av.VideoFrame, stream: av.VideoStream) -> Display:

@@ -21,9 +21,9 @@ class Video(ExitStack):
     """The span of a file. It stays open for the `with` block, since a video of many scenes is played from
     many places, and starting afresh for each would take time as the square of its length."""
 
-    def __init__(self, reader: Reader, span: Span, max_side: int) -> None:
+    def __init__(self, reader: Reader, span: Span, max_side: int, ahead: bool) -> None:
         super().__init__()
-        self.span, self._reader, self._max_side = span, reader, max_side
+        self.span, self._reader, self._max_side, self._ahead = span, reader, max_side, ahead
         self._playheads: list[Playhead] = []
         self._seek_failed = False
         self._trusted_seconds = 0.0
@@ -68,7 +68,7 @@ class Video(ExitStack):
             self._trusted_seconds = container.stated_seconds + 1
             if not self.span.allows(container.stated_seconds * FPS):
                 self._check_length()
-        self._playheads.append(self.enter_context(closing(Playhead(container, self._max_side))))
+        self._playheads.append(self.enter_context(closing(Playhead(container, self._max_side, self._ahead))))
         return self._playheads[-1]
 
     def _check_length(self) -> None:
