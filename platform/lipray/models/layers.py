@@ -76,7 +76,8 @@ class TemporalConv(nn.Conv1d):
     def forward(self, input: Tensor) -> Tensor:
         (kernel,), (dilation,) = self.kernel_size, self.dilation
         reach, frames = dilation * (kernel // 2), input.shape[1]
-        if input.is_cuda and not torch.compiler.is_compiling():  # unfused, each sum below would be a launch
+        # Each sum below would be a launch of its own on a GPU, unless fused, and a node in an exported graph.
+        if torch.compiler.is_exporting() or (input.is_cuda and not torch.compiler.is_compiling()):
             picture = input.unsqueeze(1).permute(0, 3, 1, 2)
             output = F.conv2d(picture, self.weight.unsqueeze(2), padding=(0, reach), dilation=(1, dilation))
             return output.permute(0, 2, 3, 1).squeeze(1)
