@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -38,11 +38,9 @@ def load_resources(cluster: Path | None) -> "Cluster":
     return resources
 
 
-def load_job(file: str, overrides: list[str] | None, cluster: Path | None) -> "tuple[Recipe, Cluster]":
+def load_job(recipe: str, overrides: list[str] | None, cluster: Path | None) -> "tuple[Recipe, Cluster]":
     from lipray.config.loading import load_recipe
-    from lipray.storage import locate
 
-    recipe = cast(Path, locate(file)) if str(file).startswith("s3://") else file
     resources = load_resources(cluster)
     storage = [f"storage={resources.storage}"] if resources.storage else []
     settings = load_recipe(recipe, [*storage, *(overrides or [])])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
+from upath import UPath
 
 from lipray.config.cluster import Cluster
 from lipray.config.crop import Limits
@@ -16,12 +17,13 @@ from lipray.config.section import Section
 from lipray.config.syntax import parse_yaml
 from lipray.config.tune import Dimension, TuneConfig
 from lipray.errors import LiprayError
+from lipray.storage import Location, locate
 
 S = TypeVar("S", bound=Section)
 
 
-def load_recipe(path: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    recipe = _load(Recipe, Path(path) if isinstance(path, str) else path, overrides)
+def load_recipe(path: Location, overrides: Sequence[str] = ()) -> Recipe:
+    recipe = _load(Recipe, locate(path) if str(path).startswith("s3://") else Path(str(path)), overrides)
     if recipe.tune:
         _check_search(recipe, recipe.tune)
     return recipe
@@ -51,7 +53,7 @@ def vary(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     return _validate(Recipe, fields, "the recipe")
 
 
-def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
+def _load(kind: type[S], path: Path | UPath, overrides: Sequence[str]) -> S:
     try:
         settings = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
@@ -60,7 +62,7 @@ def _load(kind: type[S], path: Path, overrides: Sequence[str]) -> S:
         raise LiprayError(f"{path} holds no settings; `lipray init` writes a recipe to start from")
     typed = [leaf for override in overrides for leaf in _leaves(*_override(settings, override))]
 
-    def folder_of(name: str | None, location: str) -> Path:
+    def folder_of(name: str | None, location: str) -> Path | UPath:
         # By identity, so that `--set name=grid` does not move the file's own `source: grid`; and by name,
         # since all strings "." are one object.
         is_typed = any(value is location and name in (key, None) for key, value in typed)

@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from ray import serve
 
+from lipray.bundles.bundle import read_manifest
+from lipray.bundles.registry import resolve
 from lipray.config.cluster import Cluster
 from lipray.deploy.serve import proxy_environment, proxy_options
 from lipray.errors import LiprayError
@@ -40,7 +42,7 @@ def deploy(
             "ssl_keyfile": str(tls[1].resolve()),
         }
     service = Service(model=str(locate(model)), serve=cluster.serve, trust_code=trust_code)
-    service.first_version()  # so that a mistyped model is not taken for one that is not shared
+    read_manifest(resolve(model))  # so that a mistyped model is not taken for one that is not shared
     with ray_session():
         whole = application(service)
         serve.start(**options)
