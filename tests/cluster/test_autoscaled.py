@@ -21,7 +21,8 @@ from lipray.corpora.drawn import draw_clip
 from lipray.shards.dataset import Dataset, dataset_folder
 from lipray.stages.extract import extract
 from lipray.storage import files_under, locate, publish
-from support.cluster import API_KEY, autoscaled, command_of, kill_node, node_of, wait_for
+from support.cluster import API_KEY, autoscaled, kill_node, node_of, wait_for
+from support.processes import command_of
 from support.s3 import BUCKET, free_ports
 from support.serving import post, ready_crop
 
@@ -40,7 +41,7 @@ RECIPE = {
         "backend": {"blocks": 1, "reduced": 48, "growth": 16},
     },
     "train": {
-        "epochs": 50,
+        "epochs": 100,
         "batch_size": 8,
         "folds": 0,
         "learning_rate": 6e-3,
@@ -91,8 +92,8 @@ def job(cluster, files):
     arguments = ["run", files / "recipe.yaml", "--cluster", files / "cluster.yaml", "--json"]
     submitted = cluster.submit(*arguments, log=log)
 
-    def during_the_job(condition):
-        found = wait_for(lambda: submitted.poll() is not None or condition())
+    def during_the_job(condition, pause=0.5):
+        found = wait_for(lambda: submitted.poll() is not None or condition(), pause=pause)
         assert submitted.poll() is None, log.read_text()
         return found
 
@@ -102,8 +103,10 @@ def job(cluster, files):
     seen.extracting = len(cluster.nodes(CPU_WORK))
     kill_node(node_of(frozen))
 
-    during_the_job(lambda: stored("runs", "step-"))
-    kill_node(node_of(cluster.processes("ray::RayTrainWorker")[0]))
+    # Training takes only seconds, so its node is found beforehand.
+    node = node_of(during_the_job(lambda: cluster.processes("ray::RayTrainWorker"))[0])
+    during_the_job(lambda: stored("runs", "step-"), pause=0.05)
+    kill_node(node)
 
     assert submitted.wait() == 0, log.read_text()
     seen.log = log.read_text()

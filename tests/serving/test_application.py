@@ -3,7 +3,6 @@
 import io
 
 import httpx
-import psutil
 import yaml
 from ray import serve
 from ray.serve.schema import ServeDeploySchema
@@ -14,6 +13,7 @@ from lipray.deploy.files import render
 from lipray.deploy.node import merge
 from lipray.storage import locate
 from support.bundles import untrained_bundle
+from support.processes import descendants
 from support.s3 import free_ports
 from support.serving import eventually, post, video
 
@@ -41,7 +41,7 @@ def test_the_rendered_config_deploys_it_and_no_upload_is_hoarded_or_put_where_it
         assert serve.status().applications["lipray"].message == ""
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
             eventually(lambda: client.get("/healthz").status_code == 200)
-            (proxy,) = [each for each in psutil.Process().children(True) if "ProxyActor" in each.name()]
+            (proxy,) = descendants("ray::ProxyActor")
             untouched = object_store_bytes(proxy)
             assert post(client, video()).status_code == 401
             client.headers["Authorization"] = "Bearer sesame"

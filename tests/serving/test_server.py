@@ -31,6 +31,7 @@ from lipray.serving.dispatch import BULKY_BYTES, Dispatcher
 from lipray.serving.network import Network, Pass, score_together
 from lipray.serving.server import serving
 from support.bundles import untrained_bundle
+from support.processes import command_of, descendants
 from support.serving import certificate, eventually, nobody, post, ready_crop, talking, video
 
 SETTINGS = {
@@ -69,17 +70,12 @@ def client(ray_cluster, registry, tmp_path_factory):
     eventually(lambda: not replicas("") and not decoders())
 
 
-def processes(word):
-    found = psutil.Process().children(recursive=True)
-    return [each for each in found if word in " ".join(each.as_dict(["cmdline"])["cmdline"] or ())]
-
-
 def replicas(deployment):
-    return [each for each in processes("ServeReplica") if deployment in " ".join(each.cmdline())]
+    return [each for each in descendants("ServeReplica") if deployment in command_of(each)]
 
 
 def decoders():
-    return [child for replica in replicas("Cropping") for child in replica.children()]
+    return [child for replica in replicas("Cropping") for child in descendants("", replica)]
 
 
 def assert_right(response, readers, content):

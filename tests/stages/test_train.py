@@ -1,10 +1,8 @@
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
@@ -16,6 +14,7 @@ from lipray.errors import LiprayError
 from lipray.shards.dataset import dataset_folder
 from lipray.stages.train import train
 from lipray.training.runs import Run
+from support.processes import descendants
 from support.training import TINY, flash_dataset
 
 ONE_WORKER = Cluster(train={"workers": 1, "cpus_per_worker": 1})
@@ -43,12 +42,7 @@ def wait_for(condition):
 
 def workers(kind="RayTrainWorker"):
     """Of the tests' own Ray, which is a child of this process."""
-    found = set()
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if f"ray::{kind}" in " ".join(process.cmdline()):
-                found.add(process)
-    return found
+    return set(descendants(f"ray::{kind}"))
 
 
 def test_training_outlives_a_worker_and_then_its_driver(ray_cluster, storage, tmp_path):

@@ -21,6 +21,7 @@ from lipray.deploy import node
 from lipray.deploy.aws import launcher_config
 from lipray.vision import FaceModels
 from support.needs import ROOT
+from support.processes import command_of, descendants
 from support.s3 import free_ports
 
 API_KEY = "sesame-" + secrets.token_hex(8)
@@ -67,11 +68,11 @@ HURRIED = {
 }
 
 
-def wait_for(condition, seconds=480):
+def wait_for(condition, seconds=480, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.5)
+        time.sleep(pause)
     return found
 
 
@@ -134,7 +135,7 @@ class LocalCluster:
         return self.ray(*job, *arguments, log=log)
 
     def processes(self, title):
-        return [each for each in self.head.children(recursive=True) if title in command_of(each)]
+        return descendants(title, self.head)
 
     def survivors(self):
         """All of its processes, orphans too."""
@@ -157,12 +158,6 @@ class LocalCluster:
     def is_up(self):
         with suppress(httpx.TransportError):
             return self.api.get("/api/version").is_success
-
-
-def command_of(process):
-    with suppress(psutil.Error):
-        return " ".join(process.cmdline())
-    return ""
 
 
 def node_of(worker):

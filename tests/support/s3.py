@@ -1,22 +1,29 @@
 """A real S3 server for the tests: SeaweedFS, on loopback, with its telemetry off."""
 
 import json
+import random
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 
 import httpx
 
 from support.needs import program
 
 KEY, SECRET, BUCKET = "lipray-tests", "not-a-secret", "tests"
+# Above those of Ray's workers, and below those that the kernel may give away before a server has started.
+_PORTS = iter(range(random.SystemRandom().randrange(20_000, 32_000), 32_768))
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    return list(islice(filter(_is_free, _PORTS), count))
+
+
+def _is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
 
 
 def s3_environment(port):
