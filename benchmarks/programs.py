@@ -46,6 +46,14 @@ def _multiply(gflop):
         torch.mm(square, square, out=product)
 
 
+def unzip(url, out):
+    from io import BytesIO
+    from urllib.request import urlopen
+    from zipfile import ZipFile
+
+    ZipFile(BytesIO(urlopen(url).read())).extractall(out)
+
+
 def crop(videos):
     import lipray
 
@@ -59,6 +67,37 @@ def predict(model, videos):
     reader = lipray.Recognizer.load(model)
     for video in videos:
         print(reader.predict(video).text)
+
+
+def train(recipe):
+    import torch
+
+    from lipray.training import loop
+    from lipray.training.job import Job
+    from lipray.training.runs import Run
+
+    recipe, dataset = _extracted(recipe)
+    job = Job.plan(recipe.task, recipe.model, recipe.train, dataset)
+    loop.train(job, Run.open(recipe.storage, recipe.name, job), torch.device("cpu"))
+
+
+def evaluate(recipe):
+    from lipray.bundles.registry import resolve
+    from lipray.config.cluster import Cluster
+    from lipray.stages import evaluate as stage
+
+    recipe, dataset = _extracted(recipe)
+    stage.evaluate(
+        recipe, Cluster(), dataset, resolve(f"{recipe.storage}/models/{recipe.name}"), split="train"
+    )
+
+
+def _extracted(file):
+    from lipray.config.loading import load_recipe
+    from lipray.shards.dataset import Dataset, dataset_folder
+
+    recipe = load_recipe(file)
+    return recipe, Dataset.open(dataset_folder(recipe.storage, recipe.name))
 
 
 def decode(peer, scores, labels, width):
@@ -110,6 +149,14 @@ def peer_network(clone, clips, frames, batch=None):
     with torch.inference_mode():
         for _ in range(clips):
             network.eval()(torch.randn(1, 1, frames, 88, 88), lengths=[frames])
+
+
+def peer_checkpoint(clone, weights, labels):
+    import torch
+    from peer_dctcn import peer_network
+
+    torch.save({"model_state_dict": peer_network(Path(clone), 500, "cpu").state_dict()}, weights)
+    Path(labels).write_text("".join(f"WORD{number}\n" for number in range(500)))
 
 
 if __name__ == "__main__":

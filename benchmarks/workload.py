@@ -1,10 +1,15 @@
 """The inputs of table.py: GRID's test clips, saved again at a size that nothing was tuned on."""
 
 import csv
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from itertools import cycle, islice
 from pathlib import Path
+from threading import Thread
+from zipfile import ZipFile
 
 import av
 import yaml
@@ -51,6 +56,11 @@ def _join(videos, path):
     return path
 
 
+class _Files(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 @dataclass
 class Workload:
     """So many clips: as files, joined into one video, and as the training set of three recipes."""
@@ -85,6 +95,21 @@ class Workload:
         for name, recipe in (("plain", plain), ("search", plain | {"tune": search}), ("released", released)):
             (folder / f"{name}.yaml").write_text(yaml.safe_dump(recipe))
         return cls(folder, videos, str(_join(videos, folder / "joined.mp4")))
+
+    @contextmanager
+    def mirror(self):
+        """The URL of a server on loopback that has the clips as GRID's first speaker."""
+        with (
+            ZipFile(self.folder / "s1.zip", "w") as videos,
+            ZipFile(self.folder / "alignments.zip", "w") as words,
+        ):
+            for number, video in enumerate(self.videos):
+                videos.write(video, f"s1/{number}.mpg")
+                words.writestr(f"s1/{number}.align", "0 74500 sil\n")
+        with HTTPServer(("127.0.0.1", 0), partial(_Files, directory=self.folder)) as server:
+            Thread(target=server.serve_forever, daemon=True).start()
+            yield f"http://127.0.0.1:{server.server_port}"
+            server.shutdown()
 
     def __len__(self):
         return len(self.videos)
