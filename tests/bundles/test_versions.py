@@ -25,7 +25,7 @@ from lipray.storage import locate, publish
 from support.bundles import untrained_bundle
 from support.datasets import write_dataset
 from support.evaluation import noise, outcome
-from support.training import flash_dataset, train_here
+from support.training import flash_dataset
 from support.tuning import read_here, write_recipe
 
 VAL = [f"clip{number:04}" for number in range(2, 6)]
@@ -212,7 +212,7 @@ def test_cleaning_spares_the_dataset_of_an_unfinished_search(ward, monkeypatch):
 
 def test_a_run_ends_with_the_comparison_and_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluate_workers, "read_on_workers", read_here)
-    monkeypatch.setattr("lipray.stages.train_workers.train_on_workers", train_here)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr("lipray.training.folds.FEW_CLIPS", 0)
     flash_dataset(dataset_folder(tmp_path, "tiny"))
     recipe, name = str(write_recipe(tmp_path, None, epochs=20)), tmp_path / "models" / "tiny"

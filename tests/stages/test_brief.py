@@ -13,6 +13,7 @@ import pytest
 from lipray.config.cluster import Cluster
 from lipray.config.recipe import Recipe
 from lipray.corpora.clip import Clip
+from lipray.errors import LiprayError
 from lipray.shards.dataset import dataset_folder
 from lipray.stages import extract, spreading, train_workers
 from lipray.stages.spreading import is_brief
@@ -107,3 +108,10 @@ def test_a_little_training_is_done_here_with_its_folds(trained, capsys):
 def test_more_training_or_a_wish_for_workers_goes_to_ray(trained, asked):
     with pytest.raises(RuntimeError, match="asked for Ray"):
         trained(**asked)
+
+
+def test_a_lost_shard_is_told_with_the_remedy(trained, tmp_path):
+    for shard in tmp_path.glob("datasets/tiny/shards/*.parquet"):
+        shard.unlink()
+    with pytest.raises(LiprayError, match=r"\.parquet(.|\n)*run the command again"):
+        trained()

@@ -21,7 +21,7 @@ from lipray.training.clips import read_example
 from lipray.training.folds import plan_folds, train_with_folds
 from lipray.training.job import Parent
 from lipray.training.runs import Epoch, Progress, Run
-from support.training import CALM, CPU, TINY, WORDS, flash_dataset, flashes, plan, train_here
+from support.training import CALM, CPU, TINY, WORDS, flash_dataset, flashes, plan
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_a_fine_tuning_is_not_cross_validated(dataset, tmp_path):
 
 def test_the_stage_reports_the_error_of_clips_that_were_held_out(tmp_path, monkeypatch):
     """A clip under the wrong label is learned by heart, but misread by the fold that lacks it."""
-    monkeypatch.setattr("lipray.stages.train_workers.train_on_workers", train_here)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     rng = np.random.default_rng(1)
     dataset = flash_dataset(tmp_path / "dataset", extra=[("ab", "train", flashes("ca", rng))])
     settings = {"epochs": 20, "batch_size": 8, "folds": 2, "augment": CALM}

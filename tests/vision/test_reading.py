@@ -1,6 +1,8 @@
 """Time, limits, damage, and failures of the storage."""
 
 import socket
+import subprocess
+import sys
 import threading
 import tracemalloc
 from functools import partial
@@ -168,6 +170,19 @@ def test_damage_is_concealed_alike_when_decoding_ahead(tmp_path):
     assert not np.array_equal(
         crop().pixels, Cropper(CropConfig(mode="mouth")).crop(tmp_path / "v.mp4").pixels
     )
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_decode_ahead(tmp_path):
+    script = """
+import sys, threading, lipray
+crop = lipray.mouth_crop
+def late():
+    threading.main_thread().join()
+    print(len(crop(sys.argv[1], cropped=True)))
+threading.Thread(target=late).start()
+"""
+    path = write_video(tmp_path / "v.mp4", numbered(50))
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "50\n"
 
 
 def test_cover_art_is_not_video(cropper, tmp_path):

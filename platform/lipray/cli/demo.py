@@ -20,7 +20,7 @@ def demo(
 ) -> None:
     """Run the whole job on drawn talking faces. It needs no data."""
     from lipray.cli.run import run_stages
-    from lipray.config.cluster import Cluster
+    from lipray.config.cluster import Cluster, TrainResources
     from lipray.progress import console
     from lipray.serving.server import serving
     from lipray.stages.runtime import one_session
@@ -28,7 +28,8 @@ def demo(
     console.print("The faces in this demo are drawn, not filmed. Everything else is the real job.")
     recipe = _draw(storage)
     with one_session():
-        model = run_stages(recipe, Cluster()).model
+        # Sizing its workers makes even this small job use Ray Train, as a real one would.
+        model = run_stages(recipe, Cluster(train=TrainResources(cpus_per_worker=1))).model
         console.print("Serving the model, and sending it held-out videos over HTTP.")
         with serving(model, Cluster(), port=8000 if serve else 0) as url:
             _read_held_out(recipe, url)

@@ -1,8 +1,10 @@
 """The train stage: from a dataset to a registered bundle, doing only what is missing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import torch
 from upath import UPath
 
 from lipray.bundles.assembly import check_decoding, register
@@ -12,12 +14,15 @@ from lipray.bundles.parent import plan_job
 from lipray.bundles.registry import Registry
 from lipray.config.cluster import Cluster, TrainResources
 from lipray.config.recipe import Recipe
+from lipray.errors import LiprayError
 from lipray.evaluation.metrics import METRIC_NAMES, Metric
+from lipray.machine import local_cores
 from lipray.models.hardware import find_device
 from lipray.progress import console
 from lipray.shards.dataset import Dataset
 from lipray.stages.runtime import has_cluster
 from lipray.stages.train_progress import training_progress
+from lipray.storage import storage_errors
 from lipray.training.clips import read_with_arrow
 from lipray.training.folds import Fold, plan_folds, train_with_folds
 from lipray.training.job import Job
@@ -74,11 +79,7 @@ def _train(job: Job, run: Run, folds: list[Fold], resources: TrainResources) -> 
         console.print(f"With so few clips, {len(folds)} more models follow, for cross-validation.")
     work, fold_steps = partial(train_with_folds, folds), sum(fold.job.steps for fold in folds)
     if _is_brief([job, *(fold.job for fold in folds)], resources):
-        device = find_device(resources.device)
-        with training_progress(
-            job, run, fold_steps, f"on the {'GPU' if device.type == 'cuda' else 'CPU'}"
-        ) as report:
-            work(job, run, device, read_with_arrow, report)
+        _train_here(job, run, find_device(resources.device), work, fold_steps)
     else:
         from lipray.stages.train_workers import train_on_workers  # Ray Train takes a second to import
 
@@ -86,6 +87,15 @@ def _train(job: Job, run: Run, folds: list[Fold], resources: TrainResources) -> 
 
 
 def _is_brief(jobs: list[Job], resources: TrainResources) -> bool:
-    """Whether to do without Ray, which is never so if the cluster config says what workers to have."""
     frames = sum(job.frames * job.train.epochs * job.model.members for job in jobs)
     return frames <= BRIEF_FRAMES and not (has_cluster() or resources.workers or resources.cpus_per_worker)
+
+
+def _train_here(job: Job, run: Run, device: torch.device, work: Callable[..., None], fold_steps: int) -> None:
+    torch.set_num_threads(min(torch.get_num_threads(), local_cores()))  # PyTorch sees no container's quota
+    where = "on the GPU" if device.type == "cuda" else "on the CPU"
+    try:
+        with storage_errors(), training_progress(job, run, fold_steps, where) as report:
+            work(job, run, device, read_with_arrow, report)
+    except torch.OutOfMemoryError as error:
+        raise LiprayError(f"training ran out of memory {where}; lower train.batch_size") from error

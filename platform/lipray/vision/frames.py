@@ -31,16 +31,22 @@ def decode(container: Container, ahead: bool) -> Generator[av.VideoFrame, None, 
 
 def _ahead(container: Container) -> Generator[Decoding, None, None]:
     """One thread decodes in order. FFmpeg's own gain less on small frames, and conceal damage unevenly."""
-    pixels = container.stream.width * container.stream.height
-    lead = min(MOST_PIXELS_AHEAD // max(pixels, 1) + 1, MOST_FRAMES_AHEAD)
-    begun: deque[Decoding] = deque()
+    codec, begun = container.stream.codec_context, deque[Decoding]()
     with ThreadPoolExecutor(1, "decoder") as thread:
         try:
             for packet in container.packets():
-                begun.append(thread.submit(packet.decode).result)
-                if len(begun) > lead:
+                begun.append(_begin(packet.decode, thread))
+                lead = min(MOST_PIXELS_AHEAD // max(codec.width * codec.height, 1) + 1, MOST_FRAMES_AHEAD)
+                while len(begun) > lead:
                     yield begun.popleft()
         except av.FFmpegError:  # which is no fault of a clip that ends before it
             yield from begun
             raise
         yield from begun
+
+
+def _begin(decoding: Decoding, thread: ThreadPoolExecutor) -> Decoding:
+    try:
+        return thread.submit(decoding).result
+    except RuntimeError:  # executors take no more work once the main thread has ended
+        return decoding
