@@ -43,7 +43,7 @@ class FromCrops(nn.Module):
 
 
 def to_onnx(network: Network, side: int, metadata: Mapping[str, str]) -> bytes:
-    """Tracing takes a quarter of a minute, so an ensemble's members share one trace."""
+    """Tracing takes many seconds, so an ensemble's members share one trace."""
     first = copy(network)
     first._modules = network._modules | {"peers": nn.ModuleList()}
     program = _trace(first, side)
