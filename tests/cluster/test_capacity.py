@@ -18,7 +18,7 @@ NODES = {
     "gpu": {"cpus": 48, "gpus": 4, "max": 2},
     "serve": {"cpus": 8, "serve": True, "max": 2},
 }
-JOB = SimpleNamespace(batch_size=32, clips=64, train=SimpleNamespace(epochs=1))
+JOB = SimpleNamespace(batch_size=32, clips=64, steps=2, train=SimpleNamespace(epochs=1))
 
 
 @pytest.fixture

@@ -56,9 +56,9 @@ def test_each_member_of_an_ensemble_learns_and_their_scores_are_averaged(dataset
     network = Network(job.model, task, len(job.labels))
     network.load_state_dict(trained(job, tmp_path)[1])
     crops = [flashes("ca", np.random.default_rng(1))]
-    (together,) = Scorer(network, CPU)(crops)
+    (together,) = Scorer(network, CPU, "fp32")(crops)
     members, network.peers = [network, *network.peers], torch.nn.ModuleList()
-    first, second = (Scorer(member, CPU)(crops)[0] for member in members)
+    first, second = (Scorer(member, CPU, "fp32")(crops)[0] for member in members)
     np.testing.assert_allclose(together, log_softmax((first + second) / 2), atol=1e-4)
     assert not np.allclose(first, second, atol=0.01)
     for scores in (first, second):
