@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from lipray.errors import LiprayError
+from lipray.wording import counted
 
 MAX_LOOSE_SHARE = 0.1  # a video or two beside the labels' folders, such as one to try the model on
 LABELS_SHOWN = 20
@@ -63,7 +64,8 @@ def _prepare(folder: Path) -> tuple[str, str]:
         return "labels.yaml", _census(labels, loose)
     _create(manifest, _manifest([(clip.id, clip.split or SPLIT_NAMES.get(clip.text, "")) for clip in clips]))
     if clips:
-        return "sentences.yaml", f"{manifest} lists {len(clips)} videos: fill in the text that each one says."
+        videos = counted(len(clips), "video")
+        return "sentences.yaml", f"{manifest} lists {videos}: fill in the text that each one says."
     return "sentences.yaml", f"Add a row to {manifest} for each video, such as: videos/001.mp4,good morning"
 
 

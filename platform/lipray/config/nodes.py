@@ -6,6 +6,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, StringConstraints, model_validator
 
 from lipray.config.section import Section
+from lipray.wording import counted
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z]([a-z0-9-]*[a-z0-9])?$", max_length=40)]
 """What AWS and Kubernetes both accept, with room for the endings that KubeRay adds."""
@@ -41,9 +42,7 @@ def room(pools: Iterable[Pool], each: Mapping[str, float]) -> int:
 
 
 def describe(each: Mapping[str, float]) -> str:
-    return " and ".join(
-        f"{each[name]:g} {name}{'s' * (each[name] != 1)}" for name in ("CPU", "GPU") if each[name]
-    )
+    return " and ".join(counted(each[name], name) for name in ("CPU", "GPU") if each[name])
 
 
 def _role(gpus: float, serving: bool) -> str:

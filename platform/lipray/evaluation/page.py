@@ -11,6 +11,7 @@ from rapidfuzz.distance import Levenshtein
 from lipray.evaluation.metrics import METRIC_NAMES, Metric, tokens
 from lipray.evaluation.report import FIGURE_NAMES, Report
 from lipray.tuning.leaderboard import Leaderboard, Trial
+from lipray.wording import counted
 
 MOST_POINTS = 400
 MOST_TRIALS = 200
@@ -60,7 +61,8 @@ def _fill(template: str, **values: object) -> bytes:
         lstrip_blocks=True,
     )
     pages.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
-    pages.globals |= {"names": FIGURE_NAMES | METRIC_NAMES, "learning": learning, "tradeoff": tradeoff}
+    pages.globals |= {"counted": counted, "learning": learning, "tradeoff": tradeoff}
+    pages.globals["names"] = FIGURE_NAMES | METRIC_NAMES
     return pages.get_template(template).render(values).encode()
 
 

@@ -27,6 +27,7 @@ from lipray.shards.holds import Hold, hold
 from lipray.stages.extract_plan import Shards, crop_keys, storable_clips, survey
 from lipray.storage import locate, read_current, storage_errors
 from lipray.tuning.leaderboard import LEADERBOARD
+from lipray.wording import counted
 
 # Work that can go on after an interruption: its folder, the file that names its dataset, and its last file.
 WORK = [("runs", "run.json", "result.json"), ("searches", "search.json", LEADERBOARD)]
@@ -40,7 +41,8 @@ class Cleaning:
     """What is still stored although the user may think it gone, and how to be rid of it."""
 
     def summary(self) -> str:
-        return "\n".join([f"Deleted {self.files:,} files ({self.megabytes:,.1f} MB).", *self.remarks])
+        deleted = f"Deleted {counted(self.files, 'file')} ({self.megabytes:,.1f} MB)."
+        return "\n".join([deleted, *self.remarks])
 
 
 def clean(recipe: Recipe) -> Cleaning:
@@ -67,7 +69,7 @@ def clean(recipe: Recipe) -> Cleaning:
             sizes = _delete_all_but(folder, versions, work)
             if current and listed is not None and (gone := _withdrawn(current, listed)):
                 remarks.append(
-                    f"The current dataset still has {len(gone):,} clips that were since removed or changed, "
+                    f"The current dataset still has {counted(len(gone), 'clip')} since removed or changed, "
                     f"such as {min(gone)}. Run `lipray extract`, then clean again."
                 )
     return Cleaning(len(sizes), sum(sizes) / 1e6, remarks)

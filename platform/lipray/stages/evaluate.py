@@ -17,6 +17,7 @@ from lipray.shards.dataset import Dataset
 from lipray.shards.schema import fingerprint
 from lipray.storage import locate, publish, read_current, storage_errors
 from lipray.tuning.leaderboard import Leaderboard
+from lipray.wording import counted
 
 OUTCOMES = "clips.parquet"
 COPY_HINT = "For a copy that a browser opens, give lipray evaluate --out report.html"
@@ -43,7 +44,7 @@ class Evaluation:
         rate, rejected = report.figures[report.main_figure], sum(report.rejected.values())
         figure = (
             f"{SPLIT_NAMES[report.split]} {FIGURE_NAMES[report.main_figure]}: {rate.value:.1%} "
-            f"(95% interval {rate.low:.1%} to {rate.high:.1%}) on {report.clips:,} clips"
+            f"(95% interval {rate.low:.1%} to {rate.high:.1%}) on {counted(report.clips, 'clip')}"
         )
         note = f", of which {rejected:,} rejected and counted as wrong" if rejected else ""
         hints = [COPY_HINT] if page.protocol == "s3" else []

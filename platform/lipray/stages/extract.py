@@ -42,6 +42,7 @@ from lipray.stages.metrics import record_extraction
 from lipray.stages.spreading import is_brief, spread
 from lipray.storage import publish, read_current, storage_errors
 from lipray.vision import Cropper, FaceModels
+from lipray.wording import counted
 
 FILES_PER_HASH_TASK = 256
 FEWEST_PER_SHARD = 8  # clips; a decoder process takes as long to start
@@ -67,7 +68,7 @@ class Extraction:
         splits = ", ".join(f"{count:,} {split}" for split, count in self.dataset.manifest.counts.items())
         listed = self.kept + self.rejected
         return (
-            f"{listed:,} clips: {self.kept:,} kept{reused}, {self.rejected:,} rejected{details}\n"
+            f"{counted(listed, 'clip')}: {self.kept:,} kept{reused}, {self.rejected:,} rejected{details}\n"
             f"Dataset {self.dataset.id}: {splits}. Worst tracked crops: {folder / CONTACT_SHEET}"
         )
 
@@ -163,7 +164,7 @@ def _refuse_too_many(rejections: Sequence[Rejection], listed: int, recipe: Recip
     reasons = _reasons(rejections)
     example = min(each for each in rejections if each.reason == reasons.most_common(1)[0][0])
     raise LiprayError(
-        f"stopped after rejecting {len(rejections):,} of {listed:,} clips ({_tally(reasons)}), "
+        f"stopped after rejecting {len(rejections):,} of {counted(listed, 'clip')} ({_tally(reasons)}), "
         f"such as {example.message}\n"
         f"Mend them, or raise data.max_rejected_share from {recipe.data.max_rejected_share:g}. "
         f"Details: {folder / FAILED_ATTEMPT}"
@@ -181,7 +182,7 @@ def _refuse_leaks(leaks: Sequence[tuple[str, str]]) -> None:
     """Each is the id of a test clip, and of its twin in train."""
     if leaks:
         leak, twin = min(leaks)
-        others = f", and {len(leaks) - 1:,} more test clips have copies in train" if len(leaks) > 1 else ""
+        others = f", and {len(leaks):,} test clips in all have copies in train" if len(leaks) > 1 else ""
         raise LiprayError(
             f"{leak} (test) has the same content as {twin} (train){others}. "
             "Remove one of each pair, or put both in one split."

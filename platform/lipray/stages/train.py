@@ -27,6 +27,7 @@ from lipray.training.clips import read_with_arrow
 from lipray.training.folds import Fold, plan_folds, train_with_folds
 from lipray.training.job import Job
 from lipray.training.runs import Run
+from lipray.wording import counted
 
 # Ray Train takes twelve seconds to start. Past so many frames in all epochs, its workers earn that back.
 BRIEF_FRAMES = 200_000
@@ -44,8 +45,9 @@ class Training:
 
     def summary(self) -> str:
         error = self.metrics[f"val_{self.metric}"]
-        sample = f"a sample of {CALIBRATION_CLIPS}" if self.val_clips > CALIBRATION_CLIPS else self.val_clips
-        text = f"Validation {METRIC_NAMES[self.metric]}: {error:.1%} on {sample} clips"
+        sample = "a sample of " if self.val_clips > CALIBRATION_CLIPS else ""
+        clips = counted(min(self.val_clips, CALIBRATION_CLIPS), "clip")
+        text = f"Validation {METRIC_NAMES[self.metric]}: {error:.1%} on {sample}{clips}"
         if (crossed := self.metrics.get(f"cv_{self.metric}")) is not None:
             text += f"; {crossed:.1%} on the training clips, by cross-validation"
         return text

@@ -8,12 +8,13 @@ from lipray.progress import console, progress_bar
 from lipray.training.job import Job
 from lipray.training.loop import Report, Status
 from lipray.training.runs import Run
+from lipray.wording import counted
 
 
 @contextmanager
 def training_progress(job: Job, run: Run, fold_steps: int, where: str) -> Iterator[Report]:
     console.print(
-        f"Training on {job.clips:,} clips for {job.train.epochs} epochs, {where}. "
+        f"Training on {counted(job.clips, 'clip')} for {counted(job.train.epochs, 'epoch')}, {where}. "
         f"TensorBoard log: {run.own_folder}"
     )
     steps = {0: job.steps}  # by fold; if the model itself reports nothing, it was trained before

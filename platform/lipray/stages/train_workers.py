@@ -30,6 +30,7 @@ from lipray.training import loop
 from lipray.training.job import Job
 from lipray.training.loop import Report
 from lipray.training.runs import Run
+from lipray.wording import counted
 
 # Processes use cores better than threads do, but BatchNorm needs a few clips in each.
 CLIPS_PER_CPU_WORKER = 4
@@ -100,7 +101,7 @@ def _scaling(job: Job, resources: TrainResources) -> tuple[ScalingConfig, int]:
 
 
 def _workers(count: int, scaling: ScalingConfig) -> str:
-    return f"{count} {'GPU' if scaling.use_gpu else 'CPU'} worker{'s' if count != 1 else ''}"
+    return counted(count, "GPU worker" if scaling.use_gpu else "CPU worker")
 
 
 def _work(train: Loop, job: Job, run: Run, threads: int, news: Queue) -> None:

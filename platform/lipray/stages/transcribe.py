@@ -30,6 +30,7 @@ from lipray.stages.transcribe_table import Row, stored_rows, table_at, write_row
 from lipray.stages.transcribe_worker import Job, load_reader, transcribe_part
 from lipray.storage import Location, locate, storage_errors
 from lipray.units import FPS
+from lipray.wording import counted
 
 MAX_VIDEOS_PER_PART = 200
 MAX_BYTES_PER_PART = 100e6  # about a minute's work, which is the most that an interruption should cost
@@ -44,7 +45,7 @@ class Transcribed:
 
     def summary(self) -> str:
         reused = f", {self.reused} of them from an earlier run" if self.reused else ""
-        return f"{self.videos} videos{reused}: {self.errors} could not be read. Rows: {self.out}"
+        return f"{counted(self.videos, 'video')}{reused}: {self.errors} could not be read. Rows: {self.out}"
 
 
 def transcribe(
