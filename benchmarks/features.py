@@ -20,6 +20,7 @@ from lipray import Recognizer, mouth_crop
 from lipray.config.cluster import ServeResources
 from lipray.config.loading import load_recipe
 from lipray.evaluation.outcomes import MOST_DROPPED
+from lipray.models.hardware import uses_bf16
 from lipray.models.network import Network
 from lipray.models.scoring import Scorer
 from serving import served
@@ -50,7 +51,8 @@ def untrained(recipe):
 @cache
 def floor(videos=(), gflop=0):
     """Its `result` is the seconds without start-up."""
-    return measure(lambda: float(program("floor", videos, gflop)))
+    bf16 = uses_bf16("auto", torch.device("cpu"))
+    return measure(lambda: float(program("floor", videos, gflop, bf16)))
 
 
 def idle():

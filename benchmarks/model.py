@@ -31,6 +31,7 @@ from lipray.training.runs import Run
 from lipray.training.team import Team
 
 RECIPE = Path(__file__).parents[1] / "jobs" / "lrw-released.yaml"
+TRAINING_STEPS = 10  # ours differ in their clips' lengths, so a few would say little
 
 
 def seconds(call, device, repeats):
@@ -102,8 +103,8 @@ def compare_inference(peer, trainer, device, repeats):
             print(f"inference, batch {name}{how}: {times}, {theirs / ours:.2f}×")
 
 
-def compare_training(peer, trainer, device, repeats):
-    """On a GPU, the last two of eight epochs; on a CPU, which is far slower, a few steps."""
+def compare_training(peer, trainer, device):
+    """On a GPU, the last two of eight epochs; on a CPU, which is far slower, the median step."""
     batch = trainer.job.batch_size
     if device.type == "cuda":
         meters = our_epochs(trainer, 8)
@@ -112,8 +113,8 @@ def compare_training(peer, trainer, device, repeats):
         print(f"clips/s by epoch: {[round(meter.clips_per_second) for meter in meters]}")
         print(f"waiting for clips: {meters[-1].waiting_share:.0%}")
     else:
-        ours = batch / seconds(trainer.train_step, device, repeats)
-    theirs = peer_training(peer, batch, device, repeats)
+        ours = batch / seconds(trainer.train_step, device, TRAINING_STEPS)
+    theirs = peer_training(peer, batch, device, TRAINING_STEPS)
     print(f"training, batch {batch}: {ours:.2f} clips/s against {theirs:.2f}, {ours / theirs:.2f}×")
 
 
@@ -154,7 +155,7 @@ def main():
         trainer = new_trainer("train.compile=true")
         peer = peer_network(options.peer, len(trainer.job.labels), device)
         if "training" in parts:
-            compare_training(peer, trainer, device, repeats)
+            compare_training(peer, trainer, device)
         if "inference" in parts:
             compare_inference(peer, trainer, device, repeats)
         if "curves" in parts:

@@ -17,7 +17,7 @@ CORES = len(os.sched_getaffinity(0))
 MATRIX_SIDE = 512
 
 
-def floor(videos, gflop):
+def floor(videos, gflop, bf16):
     """Decode the videos and multiply that much, on every core. Prints the seconds less start-up."""
     if videos:
         import crop  # noqa: F401 (once, before the fork)
@@ -28,7 +28,7 @@ def floor(videos, gflop):
     with Pool(CORES) as pool:
         started = time.perf_counter()
         pool.map(_decode, videos, 1)
-        pool.map(_multiply, [gflop / CORES] * CORES * bool(gflop), 1)
+        pool.map(partial(_multiply, bf16), [gflop / CORES] * CORES * bool(gflop), 1)
         print(time.perf_counter() - started)
 
 
@@ -38,10 +38,10 @@ def _decode(path):
     return sum(1 for _ in decoded(path))
 
 
-def _multiply(gflop):
+def _multiply(bf16, gflop):
     import torch
 
-    square, product = torch.randn(2, MATRIX_SIDE, MATRIX_SIDE)
+    square, product = torch.randn(2, MATRIX_SIDE, MATRIX_SIDE, dtype=torch.bfloat16 if bf16 else None)
     for _ in range(round(gflop * 1e9 / (2 * MATRIX_SIDE**3))):
         torch.mm(square, square, out=product)
 
