@@ -196,7 +196,7 @@ def test_a_short_gap_is_bridged_and_lowers_the_score(crop_of, first, stop):
     clean, crop = crop_of(drawn()), crop_of(hidden(drawn(), first, stop))
     assert crop.quality.tracked_share == pytest.approx(1 - (stop - first) / FRAMES)
     assert crop.quality.score < clean.quality.score - 0.15
-    assert np.abs(crop.pixels[first:stop] - 40.0).max() < 6  # the frames as they were
+    assert (crop.pixels[first:stop] == crop.pixels[first - 1 if first else stop]).all()
     seen = np.r_[:first, stop:FRAMES]
     assert correlation(crop.pixels[seen], clean.pixels[seen]) >= 0.95
 

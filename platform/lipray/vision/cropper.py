@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import IO
 
 import cv2
@@ -19,6 +19,7 @@ from lipray.units import FPS
 from lipray.vision import ready
 from lipray.vision.face_models import FaceModels
 from lipray.vision.geometry import FACE_WIDTH
+from lipray.vision.light import even_out, same_view
 from lipray.vision.networks import FaceFinder
 from lipray.vision.picture import Picture
 from lipray.vision.reel import Reel
@@ -27,10 +28,10 @@ from lipray.vision.source import Source, Span, reading
 from lipray.vision.track import Track
 from lipray.vision.video import Video
 
-CROP_VERSION = 1
+CROP_VERSION = 2
 """Raised whenever the same video and settings come to give other pixels."""
 
-NOBODY = "no face found anywhere. If the video shows the mouth alone, say that it is cropped (--cropped)."
+NOBODY = "no face found anywhere. If the video shows the mouth alone, use the option `cropped`."
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,8 @@ class _Take:
         track.finish(self.last_picture)
         if missing := [index for index in frames if not (track.filming and track.sees(index))]:
             self._film_again(track, missing)
+            self._hold_where_hidden(track, filterfalse(track.sees, missing))
+        even_out(self.reel.pixels()[frames.start : frames.stop])
         share = sum(map(track.sees, frames)) / len(frames)
         detail = min(2 * track.face_pixels / FACE_WIDTH, 1)
         return Quality(self.scene.faces, track.face_pixels, share, share * track.match * detail)
@@ -202,10 +205,14 @@ class _Take:
             if not (track.filming and track.sees(index)):
                 pose = track.pose_at(index)
                 self.reel.cut(index, self.reel.region(picture, pose), pose)
+
+    def _hold_where_hidden(self, track: Track, unseen: Iterable[int]) -> None:
+        """Black, a hand or a stranger would spoil the reading of the frames around them too."""
         crops = self.reel.pixels()
-        for index in missing:
-            if not track.sees(index) and self.scene.usurped(track, index):
-                crops[index] = crops[index - 1 if index > track.first else track.first]
+        for index in unseen:
+            held = crops[index - 1 if index > track.first else track.first]
+            if self.scene.usurped(track, index) or not same_view(crops[index], held):
+                crops[index] = held
 
 
 def _joined(reel: Reel, shots: dict[range, Quality], frames: int) -> Crop:
