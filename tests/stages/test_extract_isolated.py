@@ -1,4 +1,5 @@
 import time
+import tracemalloc
 from contextlib import closing
 from functools import partial
 
@@ -26,6 +27,17 @@ def test_a_crash_or_hang_costs_that_video_only(tmp_path, act, cause):
             cropper.crop(str(tmp_path / "bad"))
         assert refusal.value.reason is Reason.DECODER_CRASH
         np.testing.assert_array_equal(cropper.crop(str(tmp_path / "good")).pixels, pixels_of("good"))
+
+
+def test_a_crop_arrives_without_being_copied(tmp_path):
+    (tmp_path / "video").write_text("video")
+    with closing(IsolatedCropper(partial(ScriptedCropper, CropConfig(size=512)), cpu_seconds=5)) as cropper:
+        tracemalloc.start()
+        pixels = cropper.crop(str(tmp_path / "video")).pixels
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 1.5 * pixels.nbytes
+    np.testing.assert_array_equal(pixels, pixels_of("video", 512))
 
 
 def test_a_stalled_read_is_not_blamed_on_the_video(tmp_path):

@@ -75,11 +75,11 @@ class IsolatedCropper:
         with ExitStack() as stack:
             stack.callback(child.end)  # even at Ctrl-C, or the next video would get this one's crop
             try:
-                child.pipe.send(request)
+                _send(child.pipe, request)
                 while not child.pipe.poll(0.1):
                     stop_if_cancelled()
-                answer: Crop | Exception = child.pipe.recv()
-            except (EOFError, OSError):
+                answer: Crop | Exception = _receive(child.pipe)
+            except (EOFError, OSError, pickle.UnpicklingError):
                 return child.process.wait()
             stack.pop_all()
         self._idle.append(child)
@@ -110,15 +110,29 @@ def _serve(pipe: Connection) -> None:
     cropper = build()
     pipe.send_bytes(b"ready")
     while pipe.poll(idle_seconds):
-        path, options = pipe.recv()
-        _set_deadline(cpu_seconds)
-        try:
-            answer = cropper.crop(path, **options)
-        except Exception as error:
-            error.add_note(f"While cropping {path}:\n{traceback.format_exc()}")
-            answer = error
+        _send(pipe, _answer(cropper, cpu_seconds, *_receive(pipe)))
+
+
+def _answer(cropper: "Cropper", cpu_seconds: float, video: str | BytesIO, options: Any) -> "Crop | Exception":
+    _set_deadline(cpu_seconds)
+    try:
+        return cropper.crop(video, **options)
+    except Exception as error:
+        error.add_note(f"While cropping {video}:\n{traceback.format_exc()}")
+        return error
+    finally:
         _set_deadline(0)
-        pipe.send(answer)
+
+
+def _send(pipe: Connection, message: object) -> None:
+    """Straight from the pixels' own memory. `pipe.send` and `pipe.recv` would each copy gigabytes."""
+    with open(pipe.fileno(), "wb", closefd=False) as file:
+        pickle.dump(message, file, protocol=5)
+
+
+def _receive(pipe: Connection) -> Any:
+    with open(pipe.fileno(), "rb", closefd=False) as file:
+        return pickle.load(file)
 
 
 def _set_deadline(cpu_seconds: float) -> None:
@@ -130,5 +144,5 @@ def _set_deadline(cpu_seconds: float) -> None:
 if __name__ == "__main__":
     try:
         _serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
+    except (EOFError, ConnectionError, pickle.UnpicklingError):
         sys.exit()  # the parent is gone
