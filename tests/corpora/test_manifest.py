@@ -155,3 +155,24 @@ def test_the_stamp_follows_the_file(read, tmp_path):
     before = read(CLEAN)
     os.utime(write(tmp_path / "clips/b.mp4", "ANOTHER"), ns=(1, 1))
     assert [old.stamp == new.stamp for old, new in zip(before, read(CLEAN), strict=True)] == [True, False]
+
+
+def by_speakers(tmp_path, names, **split):
+    rows = "".join(f"{number}.mp4,yes,{name}\n" for number, name in enumerate(names))
+    write(tmp_path / "0.mp4", "a video")
+    return list_clips(
+        DataConfig(source=str(write(tmp_path / "m.csv", f"path,text,speaker\n{rows}")), split=split)
+    )
+
+
+@pytest.mark.parametrize("typed", ["Jos\xe9", "Jose\u0301"])
+def test_a_speaker_is_one_person_however_an_accent_is_stored(tmp_path, typed):
+    clips = by_speakers(tmp_path, ["Jos\xe9", "Jose\u0301", "Ann"], test_speakers=[typed])
+    assert [clip.split for clip in clips] == ["test", "test", "train"]
+
+
+@pytest.mark.parametrize("split", [{"by": "speaker"}, {"test_speakers": ["Ann"]}])
+def test_speakers_that_differ_only_in_case_cannot_decide_a_split(tmp_path, split):
+    with pytest.raises(LiprayError, match="Ann and ann differ only in case"):
+        by_speakers(tmp_path, ["Ann", "Bo", "ann"], **split)
+    assert len(by_speakers(tmp_path, ["Ann", "Bo", "ann"])) == 3

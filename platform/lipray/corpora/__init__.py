@@ -6,7 +6,7 @@ from lipray.config.data import DataConfig, Format
 from lipray.corpora import folders, grid, lrs, lrw, lrw1000, manifest
 from lipray.corpora.clip import SPLITS, Clip, Split
 from lipray.corpora.files import reading
-from lipray.corpora.splits import hold_out_speakers
+from lipray.corpora.splits import hold_out_speakers, unify_speakers
 from lipray.errors import LiprayError
 
 __all__ = ["SPLITS", "Clip", "Split", "list_clips"]
@@ -32,4 +32,4 @@ def list_clips(config: DataConfig) -> list[Clip]:
             f"{config.source} has no clips: the {config.format} format expects {layout}. "
             "Check data.source and data.format."
         )
-    return hold_out_speakers(clips, config.split.test_speakers)
+    return hold_out_speakers(unify_speakers(clips, config.split), config.split.test_speakers)

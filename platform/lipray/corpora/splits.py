@@ -5,6 +5,7 @@ first, then the previous dataset's; the groups that are left fill each split up 
 """
 
 import math
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,11 +18,25 @@ from lipray.corpora.groups import Group, check_grouping, group_clips
 from lipray.errors import LiprayError
 
 
+def unify_speakers(clips: list[Clip], config: SplitConfig) -> list[Clip]:
+    """Spelt in two ways, one person could land in two splits. macOS stores accents apart from letters."""
+    names = {name: unicodedata.normalize("NFC", name) for name in {clip.speaker for clip in clips}}
+    if config.by == "speaker" or config.test_speakers:
+        spellings: dict[str, str] = {}
+        for name in sorted(names.values()):
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise LiprayError(
+                    f"The speakers {other} and {name} differ only in case. Spell one person alike "
+                    "throughout, or give two people names that differ by more."
+                )
+    return [c if names[c.speaker] == c.speaker else replace(c, speaker=names[c.speaker]) for c in clips]
+
+
 def hold_out_speakers(clips: list[Clip], speakers: Collection[str]) -> list[Clip]:
     """Make these speakers the test set. All other clips are for training, unless they are for validation."""
     if not speakers:
         return clips
-    present, held = {clip.speaker for clip in clips}, set(speakers)
+    present, held = {clip.speaker for clip in clips}, {unicodedata.normalize("NFC", s) for s in speakers}
     if absent := held - present:
         known = ", ".join(sorted(present - {""})[:10]) or "none"
         raise LiprayError(f"No clip is by the test speaker {min(absent)}. The corpus's speakers: {known}.")
