@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,11 @@ def imported_by(*arguments):
 
 def test_help_imports_nothing_heavy():
     assert imported_by("-m", "lipray", "--help") & (HEAVY | {"typer"}) == {"typer"}
+
+
+def test_the_version_is_the_changelogs_newest():
+    version = python("-m", "lipray", "--version", check=True).stdout.removeprefix("lipray ")
+    assert (Path(__file__).parents[1] / "CHANGELOG.md").read_text().split("## ")[1].startswith(version)
 
 
 def test_training_and_decoding_import_on_a_bare_pytorch_machine():

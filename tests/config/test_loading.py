@@ -87,7 +87,7 @@ def test_a_section_that_is_all_comments_means_its_defaults(load):
         (MINIMAL, ["model.backend.kind=lstm"], "choose from partially_dense"),
         (MINIMAL, ["model.input.window=500"], "does not fit"),
         (MINIMAL, ["model.boundaries=true"], "needs task: word"),
-        (MINIMAL, ["name=../up"], "name is '../up'"),
+        (MINIMAL, ["name=../up"], "name is '../up': remove any spaces and special characters"),
         (MINIMAL, ["storage=gs://bucket"], "give a directory or s3://"),
         (MINIMAL + "name: again\n", [], "line 4: name is set twice"),
         ("", [], "holds no settings"),

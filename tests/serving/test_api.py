@@ -18,8 +18,9 @@ from fastapi import FastAPI
 
 from lipray import Recognizer
 from lipray.config.cluster import ServeResources
+from lipray.config.crop import Limits
 from lipray.serving import guard
-from lipray.serving.api import create_api
+from lipray.serving.api import NO_FILE, create_api
 from support.bundles import untrained_bundle
 from support.needs import shared_data
 from support.serving import InProcess, api_server, eventually, post, ready_crop, video
@@ -135,6 +136,16 @@ def test_a_word_model_gives_top_k_and_may_need_a_boundary():
 )
 def test_a_bad_option_is_named(client, fields, cause):
     assert cause in detail(post(client, ready_crop(), **fields), 422)
+
+
+def test_a_video_sent_as_the_whole_body_is_not_quoted_back(client):
+    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert detail(client.post("/v1/predict", content=video(), headers=as_curl_sends_it), 422) == NO_FILE
+
+
+def test_too_large_a_frame_names_the_servers_setting():
+    with connected(Recognizer(untrained_bundle(), "v1", limits=Limits(max_frame_side=16))) as client:
+        assert "raise serve.max_frame_side" in detail(post(client, video()), 413)
 
 
 def test_a_path_is_never_opened(client, tmp_path):

@@ -124,6 +124,12 @@ def test_an_indexed_video_is_not_read_through_to_be_refused(cropper, tmp_path, m
     assert len(read) < 60
 
 
+def test_a_video_that_passes_the_limit_in_its_last_frame_is_not_decoded_either(cropper, tmp_path, decoded):
+    path = write_video(tmp_path / "v.mp4", numbered(4), rate=1)
+    assert (refusal(cropper, path, max_seconds=3.5, cropped=True).reason, decoded) == (Reason.TOO_LONG, [])
+    assert len(cropper.crop(path, max_seconds=4, cropped=True).pixels) == 100
+
+
 def test_two_frames_days_apart_are_refused(cropper, tmp_path):
     path = write_video(tmp_path / "v.mkv", numbered(2), ticks=[0, 10**7])
     assert refusal(cropper, path, cropped=True).reason == Reason.TOO_LONG

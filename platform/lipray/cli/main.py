@@ -4,6 +4,7 @@ import atexit
 import gc
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -55,6 +56,15 @@ app.add_typer(fetch_app, name="fetch")
 models.app.command()(export.export)
 app.add_typer(models.app, name="models")
 app.add_typer(cluster.app, name="cluster")
+
+
+@app.callback(invoke_without_command=True)
+def _options(show: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if show:
+        from importlib.metadata import version
+
+        print(f"lipray {version('lipray')}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from lipray.errors import LiprayError
 if TYPE_CHECKING:
     from lipray.bundles.bundle import Manifest
 
-app = typer.Typer(help="List, promote and import models.", no_args_is_help=True)
+app = typer.Typer(help="List, promote, export and import models.", no_args_is_help=True)
 
 NameArgument = Annotated[str, typer.Argument(metavar="STORAGE/models/NAME")]
 

@@ -37,6 +37,8 @@ def explain(kind: type[Section], error: ValidationError, origin: str) -> str:
     message = details["msg"].removeprefix("Value error, ")
     if problem == "model_type":
         message = "this is a section; put its settings under it, each as `key: value`"
+    elif problem == "string_pattern_mismatch":
+        message = f"remove any spaces and special characters; it must match {details['ctx']['pattern']}"
     elif problem == "string_type" and isinstance(details["loc"][-1], int):  # `null`, or `Note: this`
         message = "put quotes around it, if it is meant as text"
     value = "" if isinstance(details["input"], dict) else f" is {_BRIEF.repr(details['input'])}"

@@ -60,9 +60,10 @@ class Alphabet:
             if not self.can_spell(word):
                 unknown = [letter for letter in word if letter not in self._letters]
                 cause = f"it has no label {unknown[0]!r}" if unknown else "it is too long"
-                raise LiprayError(
-                    f"{where}: the model cannot spell {word[:40]!r}, as {cause}; respell or remove it"
+                remedy = "respell or remove it" + (
+                    ", or train on texts with that character" if unknown else ""
                 )
+                raise LiprayError(f"{where}: the model cannot spell {word[:40]!r}, as {cause}; {remedy}")
         return words
 
 

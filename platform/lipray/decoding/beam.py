@@ -59,7 +59,10 @@ class BeamDecoder:
         if len(probs) < 32:  # no more prefixes than this exist, however wide a beam was asked for
             width = min(width, self._num_labels ** len(probs))
         ratio = math.exp(-self._margin - RUNNER_UP_MARGIN * (_positive("n_best", n_best) > 1))
-        scores, links, trail = beam_search(probs, self._guide, width, ratio, int(n_best))
+        try:
+            scores, links, trail = beam_search(probs, self._guide, width, ratio, int(n_best))
+        except MemoryError:
+            raise LiprayError(f"a beam_width of {width:,} does not fit in memory; lower it") from None
         found: dict[str, Hypothesis] = {}
         buffer = np.empty(len(probs), np.int32)
         for score, link in sorted(zip(scores.tolist(), links.tolist(), strict=True), reverse=True):

@@ -25,6 +25,7 @@ from lipray.transcript import WRITERS, Result
 from lipray.vision import Crop
 from lipray.vision.preview import as_mp4
 
+NO_FILE = "send the video itself in the multipart field `file`, as with curl -F file=@video.mp4"
 WEB = Path(__file__).with_name("web")
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
@@ -110,14 +111,14 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return problem(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
+        if any(each["loc"][1:2] in ((), ("file",)) for each in error.errors()):  # the rest may be its bytes
+            return problem(422, NO_FILE)
         return problem(422, "; ".join(_mistake(each) for each in error.errors()[:3]))
     return problem(500, "the server failed through a fault of its own; its log has the traceback")
 
 
 def _mistake(error: dict[str, Any]) -> str:
-    field = str(error["loc"][1])[:40] if len(error["loc"]) > 1 else "file"
-    if field == "file":
-        return "send the video itself in the multipart field `file`, as with curl -F file=@video.mp4"
+    field = str(error["loc"][1])[:40]
     if error["type"] == "extra_forbidden":
         return f"{field} is not an option; the options are {', '.join(Upload.model_fields)}"
     return f"{field}: {error['msg']}"

@@ -42,5 +42,6 @@ def problem(status: int, detail: str, reason: Reason | None = None) -> JSONRespo
 def problem_of(error: LiprayError) -> JSONResponse:
     if isinstance(error, VideoError):
         status = 413 if error.reason in (Reason.TOO_LARGE, Reason.TOO_LONG) else 422
-        return problem(status, str(error), error.reason)
+        detail = str(error).replace("limits.max_frame_side", "serve.max_frame_side")  # a server has its own
+        return problem(status, detail, error.reason)
     return problem(error.status if isinstance(error, Refusal) else 422, str(error))

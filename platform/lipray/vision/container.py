@@ -62,7 +62,7 @@ class Container:
 
     def check_length(self, span: Span) -> None:
         """Headers can be wrong or silent; the packets tell, at a hundredth of the cost of decoding them."""
-        origin, ticks, last = self.stream.start_time or 0, 0, None
+        origin, ticks, last, end = self.stream.start_time or 0, 0, None, 0
         if self.stated_seconds < inf and not self.clock_may_jump:  # an index leads straight to the limit
             with suppress(av.FFmpegError, OverflowError):
                 limit = span.first / FPS + span.max_seconds
@@ -75,7 +75,9 @@ class Container:
                 ticks += step if 0 <= step * self.tick < MAX_CLOCK_JUMP_SECONDS else packet.duration or 0
             else:
                 ticks = stamp - origin
+                end = ticks + (packet.duration or 0)
             span.check(int(ticks * self.tick * FPS))
+        span.check(int(end * self.tick * FPS))  # at a low rate, the last frame may be what passes the limit
 
     def check_end(self, end_stamp: float) -> None:
         """Only MP4 and QuickTime state a length that is reliable enough to hold against a file."""
