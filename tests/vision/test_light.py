@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lipray.vision.light import USUAL_FRAMES, even_out, same_view
+from lipray.vision.light import STEADY, USUAL_FRAMES, even_out, same_view
 from support.videos import FRAMES, drawn, filmed
 
 TIME = np.arange(FRAMES)
@@ -21,28 +21,39 @@ GAINS = {
 def test_a_change_of_light_is_undone(crop_of, footage, change):
     lit = (footage() * GAINS[change][:, None, None, None]).astype(np.uint8)
     found, steady = (crop_of(frames).pixels[:, :24].mean((1, 2)) for frames in (lit, footage()))
-    np.testing.assert_allclose(found, steady, rtol=0.04)
+    np.testing.assert_allclose(found, steady, rtol=2 * STEADY)
 
 
-def test_steady_frames_keep_their_pixels_and_speech_is_not_taken_for_light(crop_of):
-    crops = crop_of(drawn()).pixels.copy()
-    crops[10:20, 40:] = 0
+@pytest.mark.parametrize(
+    ("footage", "part"),
+    [
+        (drawn, np.s_[32:64, 16:80]),
+        (drawn, np.s_[:20, :20]),
+        (filmed, np.s_[:30, :]),
+        (filmed, np.s_[:, :16]),
+    ],
+)
+def test_speech_and_the_shadow_of_a_part_are_not_taken_for_a_change_of_light(crop_of, footage, part):
+    crops = crop_of(footage()).pixels.copy()
+    crops[10:20, *part] //= 2
     expected = crops.copy()
     even_out(crops)
     np.testing.assert_array_equal(crops, expected)
 
 
-def test_a_long_dark_part_does_not_dim_the_rest():
-    crops = np.full((8 * USUAL_FRAMES, 16, 16), 20, np.uint8)
-    crops[: 2 * USUAL_FRAMES] = 200
+def test_an_edit_between_lasting_levels_stays_while_a_flash_goes():
+    expected = np.full((4 * USUAL_FRAMES, 16, 16), 20, np.uint8)
+    expected[: USUAL_FRAMES + 7] = 200
+    crops = expected.copy()
+    crops[3 * USUAL_FRAMES] = 250
     even_out(crops)
-    assert (crops[:USUAL_FRAMES] == 200).all()
-    assert (crops[-USUAL_FRAMES:] == 20).all()
+    np.testing.assert_allclose(crops, expected, atol=1)
 
 
 @pytest.mark.parametrize("footage", [drawn, filmed])
-def test_a_dim_face_is_the_same_view_and_a_blank_or_other_thing_is_not(crop_of, footage):
+def test_a_dim_or_half_covered_face_is_the_same_view_and_a_blank_or_noise_is_not(crop_of, footage):
     crops = crop_of(footage()).pixels
-    assert same_view(crops[20] // 4, crops[0])
-    others = np.zeros_like(crops[0]), np.full_like(crops[0], 255), crops[0].T.copy()
-    assert not any(same_view(other, crops[0]) for other in others)
+    covered, noise = crops[1].copy(), np.random.default_rng(0).integers(256, size=(96, 96), dtype=np.uint8)
+    covered[:32] = 150
+    views = crops[20] // 4, covered, noise * 0, noise | 255, noise
+    assert [same_view(view, crops[0]) for view in views] == [True, True, False, False, False]

@@ -31,7 +31,7 @@ from lipray.vision.video import Video
 CROP_VERSION = 2
 """Raised whenever the same video and settings come to give other pixels."""
 
-NOBODY = "no face found anywhere. If the video shows the mouth alone, use the option `cropped`."
+NOBODY = "no face found anywhere. For a video of the mouth alone, use --cropped (over HTTP, cropped=true)."
 
 
 @dataclass(frozen=True)
