@@ -58,11 +58,10 @@ class Alphabet:
         words = self.split(text)
         for word in words:
             if not self.can_spell(word):
-                unknown = [letter for letter in word if letter not in self._letters]
-                cause = f"it has no label {unknown[0]!r}" if unknown else "it is too long"
-                remedy = "respell or remove it" + (
-                    ", or train on texts with that character" if unknown else ""
-                )
+                cause, remedy = "it is too long", "respell or remove it"
+                if unknown := [letter for letter in word if letter not in self._letters]:
+                    cause = f"it has no label {unknown[0]!r}"
+                    remedy += ", or train on texts with that character"
                 raise LiprayError(f"{where}: the model cannot spell {word[:40]!r}, as {cause}; {remedy}")
         return words
 
